@@ -36,12 +36,13 @@ need_build_tools() {
   need curl curl
 }
 
-# need_from_conda PROGRAM [PACKAGE], for one that Debian does not package.
+# need_from_conda PROGRAM [PACKAGE...], for one that Debian does not package.
 need_from_conda() {
   local prefix=$PWD/target/$1
   PATH=$PATH:$prefix/bin
   have "$1" && return
   have micromamba || refuse "$1 is not installed" "install it, or install micromamba and run this again"
   say "$1 is missing: installing it from conda-forge"
-  micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${2:-$1}" >/dev/null
+  [ $# = 1 ] || shift
+  micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$@" >/dev/null
 }

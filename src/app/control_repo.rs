@@ -11,6 +11,7 @@ use super::board::Trunk;
 use super::board::load::BoardCaches;
 use super::index::TaskIndex;
 use crate::base::problem::{problem, refuse};
+use crate::base::text;
 use crate::gate::{Approved, Chain, have_same_rules};
 use crate::git::Repo;
 use crate::git::ledger::{self, Ledger};
@@ -18,6 +19,7 @@ use crate::git::remote::Upstream;
 use crate::model::config::Config;
 use crate::model::halt::Halt;
 use crate::model::layout;
+use crate::model::machine::Machine;
 use crate::model::names::{RepoPath, Sha};
 use crate::model::pause::Pause;
 use crate::model::reasons::Shortfall;
@@ -269,6 +271,24 @@ impl ControlRepo {
     pub fn is_daemon_elsewhere(&self) -> bool {
         let upstream = self.repo.upstream.as_ref();
         upstream.is_some_and(|upstream| upstream.is_everything)
+    }
+
+    /// Every clone has the same names for a cluster's pods, and only the daemon knows which are busy.
+    pub fn require_own_pods(&self, machine: Option<&Machine>) -> Result<()> {
+        if let Some(machine) = machine
+            && machine.is_cluster()
+            && self.is_daemon_elsewhere()
+            && let Some(head) = self.repo.remote_branch(ledger::BRANCH)
+            && let Some(owner) = ledger::owner(&self.repo, head)?
+        {
+            let address = &machine.address;
+            let host = text::line(&owner.host_name);
+            refuse!(
+                "the pods at {address} belong to the daemon on {host}",
+                "run this there"
+            );
+        }
+        Ok(())
     }
 
     /// `None` if the daemon is another machine's.

@@ -126,7 +126,7 @@ impl ScratchSpec {
 impl Scratch {
     /// Nothing is on the engine until it is opened. After that it must be removed.
     pub async fn create(spec: ScratchSpec) -> Result<Self> {
-        let engines = Engines::new(&spec.state_dir.repo_id);
+        let engines = Engines::of(&spec.state_dir);
         let engine = engines.connect(spec.machine.as_ref()).await?;
         let name = format!("{PREFIX}{}", text::random_hex(6)?);
         Ok(Self {

@@ -113,7 +113,8 @@ impl WorkspaceLease {
         let agent = &self.lease.agent;
         let approved = &self.board.trunk.approved;
         let machine = approved.config.machine_of(agent);
-        let engines = Engines::new(&control.state_dir.repo_id);
+        control.require_own_pods(machine.as_ref())?;
+        let engines = Engines::of(&control.state_dir);
         let engine = engines.connect(machine.as_ref()).await?;
         let id = WorkspaceId::of_lease(&self.lease);
         let workspace = Workspace::new(&engine, agent, id.number).in_project(id.project.as_ref());

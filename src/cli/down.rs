@@ -32,10 +32,10 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
             "collect it first with `agentlab up --once`"
         );
     }
-    let engines = Engines::new(&state_dir.repo_id);
+    let engines = Engines::of(&state_dir);
     // A machine that cannot be reached does not keep the others from being cleared.
     let mut outcome = Ok(ExitCode::SUCCESS);
-    for machine in machines(global) {
+    for machine in machines(global)? {
         if let Err(error) = block_on(clear(&engines, machine.as_ref(), args.volumes))
             && outcome.is_ok()
         {
@@ -73,14 +73,18 @@ fn search_whole_ledger(repo: &Repo) -> Result<Option<TaskId>> {
 }
 
 /// `None` stands for this machine, which is cleared even if the repo has no root of trust.
-fn machines(global: &GlobalArgs) -> BTreeSet<Option<Machine>> {
-    match global
-        .open_offline()
-        .and_then(|mut control| control.trunk())
-    {
-        Ok(trunk) => trunk.approved.config.machines(),
-        Err(_) => BTreeSet::from([None]),
+fn machines(global: &GlobalArgs) -> Result<BTreeSet<Option<Machine>>> {
+    let Ok(mut control) = global.open_offline() else {
+        return Ok(BTreeSet::from([None]));
+    };
+    let Ok(trunk) = control.trunk() else {
+        return Ok(BTreeSet::from([None]));
+    };
+    let machines = trunk.approved.config.machines();
+    for machine in &machines {
+        control.require_own_pods(machine.as_ref())?;
     }
+    Ok(machines)
 }
 
 async fn clear(engines: &Engines, machine: Option<&Machine>, with_volumes: bool) -> Result<()> {

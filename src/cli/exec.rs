@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::signals::wait_for_signal;
 use super::terminal::aside;
@@ -9,9 +9,12 @@ use crate::app::containers::{TreeFiles, image_spec};
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::refuse;
 use crate::model::config::Workspace;
+use crate::model::machine::Machine;
 use crate::model::values::Span;
 use crate::protocol::EXIT_TIMED_OUT;
-use crate::runtime::docker::{DockerEngine, ExecContainer, ExecSpec};
+use crate::runtime::docker::{DockerEngine, ExecContainer};
+use crate::runtime::kubernetes::ExecPod;
+use crate::runtime::{Engines, ExecSpec};
 use crate::runtime::{ImageSpec, Limits};
 
 /// Run one command in a fresh container that is as hardened as a workspace, with no network and no
@@ -56,6 +59,13 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     }
     let mut control = global.open_offline()?;
     let spec = spec_from_repo(&mut control, &args)?;
+    let machine = control.trunk()?.approved.config.default_machine();
+    if let Ok(Some(machine)) = machine
+        && machine.is_cluster()
+    {
+        let engines = Engines::of(&control.state_dir);
+        return block_on(execute_in_pod(&engines, &machine, spec, args.timeout));
+    }
     block_on(execute(&control.state_dir.repo_id, spec, args.timeout))
 }
 
@@ -93,6 +103,25 @@ async fn execute(repo_id: &str, spec: ExecSpec, timeout: Option<Span>) -> Result
     // This fails if the engine is removing the container already.
     let _ = container.remove().await;
     outcome.map(ExitCode::from)
+}
+
+async fn execute_in_pod(
+    engines: &Engines,
+    machine: &Machine,
+    spec: ExecSpec,
+    timeout: Option<Span>,
+) -> Result<ExitCode> {
+    let cluster = engines.connect(Some(machine)).await?.cluster;
+    let cluster = cluster.context("the engine is not a cluster")?;
+    let pod = ExecPod::create(cluster, spec, &progress::line).await?;
+    let outcome = tokio::select! {
+        biased;
+        code = wait_for_signal() => code.map(ExitCode::from),
+        code = wait_for_timeout(timeout) => Ok(ExitCode::from(code)),
+        ended = pod.run() => ended.map(passed_on),
+    };
+    pod.remove().await?;
+    outcome
 }
 
 /// Returns the code to exit with. With no `timeout` it never returns.

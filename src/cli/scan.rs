@@ -14,7 +14,8 @@ use crate::base::problem::refuse;
 use crate::base::text;
 use crate::model::MAX_DOCUMENT;
 use crate::runtime::docker::DockerEngine;
-use crate::runtime::{Engine, Role};
+use crate::runtime::kubernetes::Cluster;
+use crate::runtime::{Engines, Role, Runtime};
 
 const EXTENSIONS: [&str; 3] = [".yaml", ".yml", ".json"];
 
@@ -50,12 +51,11 @@ struct Scanned {
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let targets = if args.targets.is_empty() {
-        workspaces(global)?
-    } else {
-        args.targets
-    };
+    let targets = args.targets;
     let mut containers = Vec::new();
+    if targets.is_empty() {
+        containers = block_on(scan_workspaces(global))?;
+    }
     for target in &targets {
         containers.extend(scan_target(target)?);
     }
@@ -88,20 +88,52 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     Ok(exit_code(score >= args.min))
 }
 
-/// The names of this repo's workspace containers.
-fn workspaces(global: &GlobalArgs) -> Result<Vec<String>> {
+/// Those on this machine's engine, and those on each cluster.
+async fn scan_workspaces(global: &GlobalArgs) -> Result<Vec<Scanned>> {
     let state_dir = global.state_dir()?;
-    let containers = block_on(async {
-        let engine = Engine::connect(&state_dir.repo_id).await?;
-        engine.runtime.containers(Role::Workspace).await
-    })?;
-    if containers.is_empty() {
+    let mut subjects = Vec::new();
+    let docker = DockerEngine::connect(&state_dir.repo_id).await?;
+    for container in docker.containers(Role::Workspace).await? {
+        let inspection = docker.inspection(&container.name).await?;
+        subjects.extend(inspection.map(scan::container::subject));
+    }
+    let trunk = global
+        .open_offline()
+        .and_then(|mut control| control.trunk());
+    let machines = trunk.map(|trunk| trunk.approved.config.machines());
+    let engines = Engines::of(&state_dir);
+    for machine in machines
+        .iter()
+        .flatten()
+        .flatten()
+        .filter(|one| one.is_cluster())
+    {
+        if let Some(cluster) = engines.connect(Some(machine)).await?.cluster {
+            subjects.extend(scan_pods(&cluster).await?);
+        }
+    }
+    if subjects.is_empty() {
         refuse!(
             "this repo has no workspace yet",
             "`agentlab doctor --fix` makes them; or name a file or a container"
         );
     }
-    Ok(containers.into_iter().map(|found| found.name).collect())
+    let scanned = subjects.into_iter().map(|subject| Scanned {
+        file: None,
+        subject,
+    });
+    Ok(scanned.collect())
+}
+
+async fn scan_pods(cluster: &Cluster) -> Result<Vec<Subject>> {
+    let mut subjects = Vec::new();
+    for pod in cluster.containers(Role::Workspace).await? {
+        if pod.is_running {
+            let graded = scan::running_pod(&cluster.inspection(&pod.name).await?);
+            subjects.extend(graded.map_err(|fault| anyhow!(fault.at(&pod.name)))?);
+        }
+    }
+    Ok(subjects)
 }
 
 fn scan_target(target: &str) -> Result<Vec<Scanned>> {

@@ -20,8 +20,11 @@ pub struct Args {
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let (control, board) = global.board()?;
+    for machine in board.trunk.approved.config.machines() {
+        control.require_own_pods(machine.as_ref())?;
+    }
     let sweep = Sweep::plan(&control, &board, clock::now())?;
-    let sweeping = sweep.perform(Engines::new(&control.state_dir.repo_id), args.dry_run);
+    let sweeping = sweep.perform(Engines::of(&control.state_dir), args.dry_run);
     let removed = block_on(progress::during("Sweeping", sweeping))?;
     let verb = if args.dry_run {
         "would remove"

@@ -129,7 +129,7 @@ pub async fn up(
     on_started: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     guest_program()?;
-    let engines = Engines::new(&control.state_dir.repo_id);
+    let engines = Engines::of(&control.state_dir);
     up_on(engines, control, options, on_started).await
 }
 

@@ -176,11 +176,12 @@ impl Daemon {
         self.executions.forget_failures_of_settled(board);
 
         let config = &board.trunk.approved.config;
-        let warm = if self.options.once {
-            Vec::new()
-        } else {
-            holds::agents_with_their_keys(config, &self.options.secrets)
-        };
+        let mut warm = Vec::new();
+        if !self.options.once {
+            warm = holds::agents_with_their_keys(config, &self.options.secrets);
+        }
+        // A pod is made only for work. One that fails holds that work, so it is tried until it opens.
+        warm.retain(|agent| !config.is_on_cluster(agent) || self.workspaces.is_failing(agent));
         let runs = self.runs.activities();
         let mut workspaces = self.workspaces.states();
         // A task that is held must not take another's turn. One that is running can still be stopped.

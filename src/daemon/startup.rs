@@ -27,6 +27,9 @@ use crate::app::trust;
 use crate::base::clock;
 use crate::runtime::Engines;
 
+/// How long the start waits for a cluster to list its pods.
+const ADOPTION_TIMEOUT: Duration = Duration::from_secs(3);
+
 impl Daemon {
     /// The caller holds the state folder's lock.
     pub(super) async fn start(
@@ -67,12 +70,27 @@ impl Daemon {
             options.secrets.clone(),
         );
         let mut workspaces = Workspaces::new(engines.clone(), options.secrets.files.clone());
+        let config = &control.chain.current().config;
         if let Ok(engine) = engines.connect(None).await {
             production.sweep(&engine).await?;
-            let config = &control.chain.current().config;
             workspaces
                 .adopt_leftovers(&engine, config, clock::now())
                 .await?;
+        }
+        for cluster in config
+            .machines()
+            .iter()
+            .flatten()
+            .filter(|one| one.is_cluster())
+        {
+            let adopting = async {
+                let engine = engines.connect(Some(cluster)).await?;
+                workspaces
+                    .adopt_leftovers(&engine, config, clock::now())
+                    .await
+            };
+            // A cluster that does not answer holds only its own work, which says why.
+            let _ = tokio::time::timeout(ADOPTION_TIMEOUT, adopting).await;
         }
         info!("watching {} in {}", control.trunk_name, folder.display());
 

@@ -24,6 +24,7 @@ use crate::model::names::Sha;
 use crate::model::task_facts::TaskFacts;
 use crate::model::task_status::TaskStatus;
 use crate::planner::decide::WorkspaceId;
+use crate::runtime::kubernetes::ExecPod;
 use crate::runtime::services::Services;
 use crate::runtime::{Engine, Engines, ImageSpec, Role};
 use crate::store::StateDir;
@@ -167,6 +168,9 @@ impl Sweep {
         }
         for name in chat::close_idle_sandboxes(engine, &self.state_dir, is_dry_run).await? {
             removed.push(format!("the container {name}"));
+        }
+        if engine.cluster.is_some() {
+            sweep_ended_commands(engine, is_dry_run, removed).await?;
         }
         sweep_services(engine, &in_use, is_dry_run, removed).await?;
         for container in engine.runtime.containers(Role::Workspace).await? {
@@ -357,4 +361,21 @@ fn workspaces_in_use(board: &Board) -> Vec<WorkspaceId> {
     }
     workspaces.extend(WorkspaceId::all_of(&board.trunk.approved.config));
     workspaces
+}
+
+/// An engine removes the container of an `agentlab exec` that was killed, and a cluster does not.
+async fn sweep_ended_commands(
+    engine: &Engine,
+    is_dry_run: bool,
+    removed: &mut Vec<String>,
+) -> Result<()> {
+    for pod in engine.runtime.containers(Role::Job).await? {
+        if !pod.is_running && ExecPod::is_name_of_one(&pod.name) {
+            if !is_dry_run {
+                engine.runtime.remove_container(&pod.name).await?;
+            }
+            removed.push(format!("the container {}", pod.name));
+        }
+    }
+    Ok(())
 }

@@ -39,7 +39,7 @@ pub struct Workspaces {
     content: TrunkContent,
     slots: BTreeMap<WorkspaceId, Slot>,
     failures: BTreeMap<WorkspaceId, Failure>,
-    /// Each project's workspace that may have a container, and when it was last in use.
+    /// Each workspace that closes when it is idle and may have a container, and when it was last in use.
     last_used: BTreeMap<WorkspaceId, Timestamp>,
 }
 
@@ -159,6 +159,11 @@ impl Workspaces {
     pub fn retry_if_resumed(&mut self, holds: &Holds) {
         self.failures
             .retain(|id, failure| !holds.is_resumed_since(&id.agent, failure.at));
+    }
+
+    /// Whether the agent's first workspace has failed to open.
+    pub fn is_failing(&self, agent: &Name) -> bool {
+        self.failures.contains_key(&WorkspaceId::new(agent, 0))
     }
 
     pub fn states(&self) -> BTreeMap<WorkspaceId, decide::Workspace> {
@@ -311,7 +316,7 @@ impl Workspaces {
     /// Without a session, the workspace must be opened again.
     pub fn give_back(&mut self, id: WorkspaceId, session: Option<Session>, now: Timestamp) {
         self.touch(&id, now);
-        match session {
+        match session.filter(|session| !session.needs_new_pod()) {
             Some(session) => self.slots.insert(id, Slot::Idle(Box::new(session))),
             None => self.slots.remove(&id),
         };

@@ -1,9 +1,9 @@
 //! Prepares an image while it is being built. The guest does this, so that the image needs no
 //! tools.
 
-use std::fs;
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{chown, symlink};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -11,6 +11,7 @@ use anyhow::{Result, bail};
 use crate::paths::GUEST_DIR;
 use crate::protocol::image::{FOLDERS_DIR, Lacks};
 use crate::protocol::login::SHIM_DIR;
+use crate::protocol::pod::CLOSED_DIR;
 use crate::protocol::{KEPT_DIR, REPO_DIR, USER_HOME};
 use crate::{files, kits, login};
 
@@ -43,6 +44,8 @@ pub fn run(uid: u32, gid: u32, supposed: Lacks) -> Result<()> {
     remove_workspace_folder()?;
     make_folders(Path::new("/"), uid, gid)?;
     make_folders(Path::new(FOLDERS_DIR), uid, gid)?;
+    fs::create_dir_all(CLOSED_DIR)?;
+    fs::set_permissions(CLOSED_DIR, Permissions::from_mode(0o700))?;
     let command = Path::new("/usr/local/bin/agentlab");
     files::remove(command)?;
     symlink("agentlab-guest", command)?;
@@ -70,7 +73,7 @@ fn remove_workspace_folder() -> Result<()> {
 
 /// A new volume takes its owners from the image. `/workspace` itself stays root's, so that an agent
 /// cannot leave a file above the clone, where the next run's CLI would look for instructions.
-fn make_folders(root: &Path, uid: u32, gid: u32) -> Result<()> {
+pub fn make_folders(root: &Path, uid: u32, gid: u32) -> Result<()> {
     for folder in [REPO_DIR, GUEST_DIR, KEPT_DIR, USER_HOME] {
         let path = root.join(folder.trim_start_matches('/'));
         fs::create_dir_all(&path)?;

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::files;
 use crate::paths::GUEST_DIR;
 use crate::process::{self, ProcessGroup};
-use crate::protocol::message::{Block, Exit, Job};
+use crate::protocol::message::{Block, Job};
 use crate::protocol::redact::Redactor;
 use crate::protocol::verdict::{Failure, Rollback, VERDICT_FILE, Verdict};
 use crate::protocol::{OTHER_FILES_DIR, REPO_DIR, frame};
@@ -24,19 +24,31 @@ use crate::protocol::{OTHER_FILES_DIR, REPO_DIR, frame};
 const SCRIPTS_DIR: &str = "/tmp/agentlab";
 const CHUNK_SIZE: usize = 64 << 10;
 
+/// Where the verdict is recorded.
+pub struct VerdictFiles {
+    /// A file that gets it too, and that cannot be replaced by another.
+    pub copy: Option<&'static str>,
+}
+
+pub async fn run_from_stdin() -> Result<u8> {
+    let mut stdin = tokio::io::stdin();
+    run(frame::receive(&mut stdin), VerdictFiles { copy: None }).await
+}
+
 /// Returns the exit code of the block that failed, or 0.
-pub async fn run() -> Result<u8> {
+pub async fn run(
+    receive: impl Future<Output = io::Result<Job>>,
+    verdicts: VerdictFiles,
+) -> Result<u8> {
     process::adopt_orphans()?;
     ensure!(
         !Path::new(VERDICT_FILE).exists(),
         "this container has been started before, so nothing ran now"
     );
-    record(&Verdict::NotBegun)?;
-    let job: Job = frame::receive(&mut tokio::io::stdin())
-        .await
-        .context("no job arrived, so nothing ran")?;
+    verdicts.record(&Verdict::NotBegun)?;
+    let job = receive.await.context("no job arrived, so nothing ran")?;
     if let Some(program) = missing_interpreter(&job) {
-        record(&Verdict::MissingProgram(program.into()))?;
+        verdicts.record(&Verdict::MissingProgram(program.into()))?;
         bail!("the target's image has no {program}, so nothing ran");
     }
 
@@ -44,7 +56,7 @@ pub async fn run() -> Result<u8> {
     let redactor = Redactor::new(job.secrets.values().map(String::as_str));
     let printer = std::thread::spawn(move || print_redacted(output, redactor));
 
-    record(&Verdict::Begun)?;
+    verdicts.record(&Verdict::Begun)?;
     let failure = run_steps(&job, &log).await?;
     let verdict = match failure {
         Some(cause) => Verdict::Failed {
@@ -53,7 +65,7 @@ pub async fn run() -> Result<u8> {
         },
         None => Verdict::Succeeded,
     };
-    if let Err(error) = record(&verdict) {
+    if let Err(error) = verdicts.record(&verdict) {
         writeln!(&log, "== {error:#}")?;
     }
     drop(log);
@@ -99,17 +111,27 @@ fn missing_interpreter(job: &Job) -> Option<&'static str> {
         .find(|program| Command::new(program).args(["-c", ""]).status().is_err())
 }
 
-/// The verdict is on the disk when this returns, so that after a power cut `NotBegun` is still
-/// true.
-fn record(verdict: &Verdict) -> Result<()> {
-    write_verdict(verdict).with_context(|| format!("cannot write {VERDICT_FILE}"))
+impl VerdictFiles {
+    /// The verdict is on the disk when this returns, so that after a power cut `NotBegun` is still
+    /// true.
+    fn record(&self, verdict: &Verdict) -> Result<()> {
+        if let Some(path) = self.copy {
+            write_synced(Path::new(path), verdict)
+                .with_context(|| format!("cannot write {path}"))?;
+        }
+        write_verdict(verdict).with_context(|| format!("cannot write {VERDICT_FILE}"))
+    }
+}
+
+fn write_synced(path: &Path, verdict: &Verdict) -> io::Result<()> {
+    let mut file = File::create(path)?;
+    file.write_all(&serde_json::to_vec(verdict)?)?;
+    file.sync_all()
 }
 
 fn write_verdict(verdict: &Verdict) -> io::Result<()> {
     let draft = Path::new(GUEST_DIR).join("verdict.new");
-    let mut file = File::create(&draft)?;
-    file.write_all(&serde_json::to_vec(verdict)?)?;
-    file.sync_all()?;
+    write_synced(&draft, verdict)?;
     fs::rename(draft, VERDICT_FILE)?;
     File::open(GUEST_DIR)?.sync_all()
 }
@@ -158,7 +180,7 @@ async fn run_blocks(
             writeln!(log, "== {stage} {number} ran out of time")?;
             return Ok(Some(Failure::TimedOut));
         };
-        let code = exit_code(exit?);
+        let code = exit?.shell_code();
         if code == 0 {
             continue;
         }
@@ -166,14 +188,6 @@ async fn run_blocks(
         return Ok(Some(Failure::ExitCode(code)));
     }
     Ok(None)
-}
-
-fn exit_code(exit: Exit) -> u8 {
-    let code = match exit {
-        Exit::Code(code) => code,
-        Exit::Signal(signal) => 128 + signal,
-    };
-    u8::try_from(code).unwrap_or(1)
 }
 
 fn start_block(job: &Job, block: &Block, script: &Path, log: &PipeWriter) -> Result<ProcessGroup> {

@@ -30,6 +30,7 @@ mod login;
 mod notes;
 mod npm;
 mod paths;
+mod pod;
 mod ports;
 mod probe;
 mod process;
@@ -84,7 +85,8 @@ async fn run(arguments: &[&str]) -> Result<u8> {
         ["size-of-volumes"] => disk::services::print_size_of_volumes()?,
         ["idle", ..] => std::future::pending().await,
         ["serve"] => serve::run().await?,
-        ["job"] => return job::run().await,
+        ["job"] => return job::run_from_stdin().await,
+        ["pod", rest @ ..] => return pod::run(rest).await,
         ["lifecycle"] => return lifecycle::run(),
         ["hold", argv @ ..] => return by_hand::hold(argv).await,
         ["enter"] => return by_hand::enter().await,

@@ -101,7 +101,7 @@ impl Survivors {
 }
 
 /// Reaps the children that have ended, and returns whether any is left.
-fn reap() -> bool {
+pub fn reap() -> bool {
     loop {
         match wait(WaitOptions::NOHANG) {
             Ok(Some(_reaped)) => {}

@@ -2,6 +2,8 @@
 
 mod agent;
 mod clis;
+mod kubernetes;
+mod machines;
 mod paths;
 mod probes;
 mod project;
@@ -13,7 +15,6 @@ mod validate;
 mod validate_projects;
 mod validate_targets;
 
-use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ use serde_saphyr::Spanned;
 
 pub use self::agent::{Agent, Auth, Kind, OnLimit};
 pub use self::clis::{CliVersion, Clis};
+pub use self::kubernetes::Kubernetes;
 pub use self::probes::Verify;
 use self::project::{Client, ProjectScope};
 pub use self::project::{Deliver, Project};
@@ -31,9 +33,9 @@ pub use self::target::{DeployRollback, OnChange, Promote, Target};
 pub use self::tickets::{Desk, ImapUrl, IssueTickets, Mailbox};
 use super::calendar::Zone;
 use super::console::{Chat, Console};
-use super::grants::{Guards, McpServer, Service};
+use super::grants::{Folder, Guards, McpServer, Service};
 use super::integrations::{Alerts, Channel, Forge};
-use super::machine::Machine;
+use super::machine::{EngineUrl, Registry};
 use super::money::Budget;
 use super::names::{Name, RepoPath};
 use super::prices::Prices;
@@ -59,6 +61,12 @@ pub struct Config {
     /// What [every container](#workspace) is like.
     #[serde(default, deserialize_with = "or_default")]
     pub workspace: Workspace,
+    /// Where images are pushed for a [cluster](../guides/kubernetes.md), such as
+    /// `registry.example.com/agentlab`.
+    registry: Option<Registry>,
+    /// What [every pod](#kubernetes) on a cluster is like.
+    #[serde(default, deserialize_with = "or_default")]
+    kubernetes: Kubernetes,
     /// The [versions of the vendors' CLIs](#clis).
     #[serde(default, deserialize_with = "or_default")]
     pub clis: Clis,
@@ -181,8 +189,14 @@ pub struct Workspace {
     pub cpus: Cpus,
     /// The size of `/dev/shm`, which browsers and databases use. It counts as memory. Default: `1g`.
     pub shm: Bytes,
-    /// Such as [`gvisor`](../guides/containment.md#gvisor). Default: the engine's.
+    /// Such as [`gvisor`](../guides/containment.md#gvisor), or on a cluster a runtime class.
+    /// Default: the engine's.
     pub runtime: Option<String>,
+    /// The [engine](../guides/engines.md#more-than-one-machine) or cluster of each agent that names
+    /// none. Default: this machine's.
+    engine: Option<EngineUrl>,
+    /// As for an agent.
+    certs: Option<Folder>,
     /// A shell line that [installs dependencies](../guides/image.md#dependencies) in each checkout.
     pub setup: Option<String>,
     /// How to start the [app](#app), so that a branch can be [seen running](../guides/open.md).
@@ -222,7 +236,8 @@ impl Config {
         }
         yaml::parse::<Option<Versioned>>(&text)?;
 
-        let config: Self = yaml::parse(&text)?;
+        let mut config: Self = yaml::parse(&text)?;
+        config.locate_targets();
         config.validate(&text)?;
         Ok(config)
     }
@@ -241,21 +256,6 @@ impl Config {
             )
         })
     }
-
-    /// Where an agent's containers run. `None` is this machine's own engine.
-    pub fn machine_of(&self, agent: &str) -> Option<Machine> {
-        let agent = self.agent(agent)?;
-        Machine::of(agent.engine.as_ref(), agent.certs.as_ref()).ok()?
-    }
-
-    /// Every engine that an agent or a target uses. `None` is this machine's own.
-    pub fn machines(&self) -> BTreeSet<Option<Machine>> {
-        self.agents
-            .keys()
-            .map(|name| self.machine_of(name))
-            .chain(self.targets.values().map(Target::machine))
-            .collect()
-    }
 }
 
 impl Default for Workspace {
@@ -264,6 +264,8 @@ impl Default for Workspace {
             image: None,
             devcontainer: None,
             runtime: None,
+            engine: None,
+            certs: None,
             setup: None,
             app: None,
             memory: Bytes(4 << 30),

@@ -170,6 +170,17 @@ pub enum Exit {
     Signal(i32),
 }
 
+impl Exit {
+    /// The exit code that a shell would report.
+    pub fn shell_code(self) -> u8 {
+        let code = match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        };
+        u8::try_from(code).unwrap_or(1)
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Collected {
     pub head: String,

@@ -12,10 +12,15 @@ pub mod lfs;
 pub mod login;
 pub mod message;
 pub mod mux;
+pub mod pod;
 pub mod redact;
 pub mod supply;
 pub mod verdict;
 
+/// The user and the group of every process in a workspace.
+pub const WORKSPACE_UID: u32 = 1000;
+/// The folder above the clone, where a workspace or a job has its volume.
+pub const VOLUME_DIR: &str = "/workspace";
 /// In a workspace this holds the clone, and in a target's container the approved files.
 pub const REPO_DIR: &str = "/workspace/repo";
 /// The container user's own folder. In a workspace it is the agent's config volume, which no

@@ -3,27 +3,31 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::docker::DockerEngine;
 use super::image::ImageBuilder;
+use super::kubernetes::Cluster;
 use super::{Runtime, resource_name};
 use crate::model::machine::Machine;
+use crate::store::StateDir;
 
 #[derive(Clone)]
 pub struct Engine {
     pub runtime: Arc<dyn Runtime>,
     pub images: Arc<dyn ImageBuilder>,
+    /// `runtime` again, if that is a cluster.
+    pub cluster: Option<Cluster>,
     repo_id: String,
 }
 
 impl Engine {
     /// Connects to this machine's own engine.
     pub async fn connect(repo_id: &str) -> Result<Self> {
-        RealConnector.connect(repo_id, None).await
+        Ok(Self::new(repo_id, DockerEngine::connect(repo_id).await?))
     }
 
     pub(super) fn new(repo_id: &str, system: impl Runtime + ImageBuilder + 'static) -> Self {
@@ -31,7 +35,17 @@ impl Engine {
         Self {
             runtime: system.clone(),
             images: system,
+            cluster: None,
             repo_id: repo_id.into(),
+        }
+    }
+
+    fn of_cluster(cluster: Cluster) -> Self {
+        Self {
+            runtime: Arc::new(cluster.clone()),
+            images: Arc::new(cluster.builder().clone()),
+            repo_id: cluster.owner.clone(),
+            cluster: Some(cluster),
         }
     }
 
@@ -46,11 +60,27 @@ pub(super) trait Connector: Send + Sync {
     async fn connect(&self, repo_id: &str, machine: Option<&Machine>) -> Result<Engine>;
 }
 
-struct RealConnector;
+struct RealConnector {
+    /// `None` outside a control repo.
+    state_dir: Option<StateDir>,
+}
 
 #[async_trait]
 impl Connector for RealConnector {
     async fn connect(&self, repo_id: &str, machine: Option<&Machine>) -> Result<Engine> {
+        if let Some(machine) = machine
+            && let Some(access) = &machine.cluster
+        {
+            let state_dir = self
+                .state_dir
+                .as_ref()
+                .context("there is no control repo")?;
+            let owner = state_dir.shared_id()?;
+            let builder = DockerEngine::connect(repo_id).await;
+            let builder = builder.context("a cluster's images are built on a Docker engine")?;
+            let cluster = Cluster::connect(&machine.address, access, &owner, builder).await?;
+            return Ok(Engine::of_cluster(cluster));
+        }
         let docker = DockerEngine::connect_to(repo_id, machine).await?;
         Ok(Engine::new(repo_id, docker))
     }
@@ -68,8 +98,15 @@ pub struct Engines {
 type Connection = Arc<OnceCell<Engine>>;
 
 impl Engines {
-    pub fn new(repo_id: &str) -> Self {
-        Self::with_connector(repo_id, Arc::new(RealConnector))
+    pub fn of(state_dir: &StateDir) -> Self {
+        let connector = RealConnector {
+            state_dir: Some(state_dir.clone()),
+        };
+        Self::with_connector(&state_dir.repo_id, Arc::new(connector))
+    }
+
+    pub fn without_repo() -> Self {
+        Self::with_connector("", Arc::new(RealConnector { state_dir: None }))
     }
 
     pub(super) fn with_connector(repo_id: &str, connector: Arc<dyn Connector>) -> Self {

@@ -34,6 +34,11 @@ impl JobContainer {
         self.runtime.start_job(&self.name, job).await
     }
 
+    /// Call this before taking it for unstarted. Returns whether it is.
+    pub async fn forbid_start(&self) -> Result<bool> {
+        self.runtime.forbid_start(&self.name).await
+    }
+
     /// Passes on all that it has printed and will print, and returns when it has ended.
     pub async fn follow(
         &self,

@@ -12,9 +12,13 @@ mod guest;
 mod host_folders;
 pub mod image;
 mod job;
+pub mod kubernetes;
 pub mod services;
 mod spec;
+mod terminal;
 mod workspace;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -26,11 +30,12 @@ pub use self::guest::{Guest, Lost};
 pub use self::host_folders::{ForbiddenPath, HostFolders};
 pub use self::image::{ImageSpec, Progress, guest_program};
 pub use self::job::JobContainer;
-use self::services::{ImageHints, ServiceContainer, TestResult};
-pub use self::spec::{BindMount, JobSpec, Limits, WorkspaceSpec};
+use self::services::{ImageHints, ServiceContainer, ServicesSpec, TestResult};
+pub use self::spec::{BindMount, ExecSpec, JobSpec, Limits, WorkspaceSpec};
 pub use self::workspace::{WORKSPACE_USER, Workspace};
 use crate::protocol::message::Job;
 use crate::protocol::verdict::Verdict;
+use crate::protocol::{DISK_VARIABLE, HOSTS_VARIABLE, USER_HOME};
 
 /// Something about an engine that stops containers, or leaves them other than as described.
 pub enum Caution {
@@ -40,6 +45,8 @@ pub enum Caution {
     UnenforcedLimit(docker::Limit),
     /// It has no bridge, so a build is on the network of the engine's own machine.
     BuildsOnHostNetwork,
+    /// A cluster does not let this account do this, such as `create pods`.
+    MissingRight(String),
 }
 
 /// A container system, as one control repo uses it. Containers and volumes are known by name.
@@ -68,6 +75,9 @@ pub trait Runtime: Send + Sync {
 
     /// Fails if it cannot run a container under these limits.
     async fn check_limits(&self, limits: &Limits) -> Result<()>;
+
+    /// Fails if it cannot run these beside a workspace.
+    fn check_services(&self, services: &ServicesSpec) -> Result<()>;
 
     /// Leaves the workspace running as described. One that differs is replaced; its volumes stay.
     async fn ensure_workspace(&self, name: &str, container: WorkspaceContainer<'_>) -> Result<()>;
@@ -103,6 +113,9 @@ pub trait Runtime: Send + Sync {
 
     /// Starts the container and only then sends it the job, so one that never started ran nothing.
     async fn start_job(&self, name: &str, job: &Job) -> Result<()>;
+
+    /// Keeps another daemon from starting a job that was found unstarted. Returns whether it still is.
+    async fn forbid_start(&self, name: &str) -> Result<bool>;
 
     /// Passes on all that a job has printed and will print, and returns when it has ended.
     async fn follow_job(&self, name: &str, output: OutputSink<'_>) -> Result<()>;
@@ -148,7 +161,7 @@ pub trait Runtime: Send + Sync {
 #[derive(Clone, Copy)]
 pub struct WorkspaceContainer<'a> {
     pub image: &'a str,
-    pub env: &'a std::collections::BTreeMap<String, String>,
+    pub env: &'a BTreeMap<String, String>,
     pub limits: &'a Limits,
     pub mounts: &'a [BindMount],
     /// As [`ImageBuilder::add_kits`](image::ImageBuilder::add_kits) names them.
@@ -156,7 +169,24 @@ pub struct WorkspaceContainer<'a> {
     /// The place where the dev container expects the repo, if that may be a link to the clone.
     pub link_to_clone: Option<&'a str>,
     /// The names, besides its own, that lead to its loopback.
-    pub host_names: &'a std::collections::BTreeSet<String>,
+    pub host_names: &'a BTreeSet<String>,
+}
+
+impl WorkspaceContainer<'_> {
+    fn loopback_names(&self) -> Vec<&str> {
+        let mut names = vec![workspace::HOST_NAME];
+        names.extend(self.host_names.iter().map(String::as_str));
+        names
+    }
+
+    /// With the variables that the guest reads.
+    fn environment(&self) -> BTreeMap<String, String> {
+        let mut env = self.env.clone();
+        env.insert("HOME".into(), USER_HOME.into());
+        env.insert(DISK_VARIABLE.into(), self.limits.disk_bytes.to_string());
+        env.insert(HOSTS_VARIABLE.into(), self.loopback_names().join(","));
+        env
+    }
 }
 
 /// The stdout and stdin of a command in a container.
@@ -174,6 +204,17 @@ pub enum Role {
     Workspace,
     Service,
     Job,
+}
+
+impl Role {
+    /// Existing containers and volumes have these words in their labels.
+    fn label(self) -> &'static str {
+        match self {
+            Self::Workspace => "workspace",
+            Self::Service => "service",
+            Self::Job => "execution",
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

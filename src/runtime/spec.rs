@@ -35,6 +35,15 @@ pub struct JobSpec {
     pub other_files: Option<Arc<dyn FileSource>>,
 }
 
+/// A container for one command of a person's.
+pub struct ExecSpec {
+    pub image: ImageSpec,
+    pub limits: Limits,
+    /// The files that the command starts in. Without any, it starts in `/tmp`.
+    pub files: Option<Arc<dyn FileSource>>,
+    pub command: Vec<String>,
+}
+
 #[derive(Clone, PartialEq)]
 pub struct Limits {
     pub memory_bytes: i64,

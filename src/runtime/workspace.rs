@@ -12,12 +12,30 @@ use crate::model::project::ProjectId;
 use crate::protocol::devcontainer::DEFERRED_FILE;
 use crate::protocol::mux;
 use crate::protocol::mux::Incoming;
-use crate::protocol::{GUEST, SCRATCH_DIR};
+use crate::protocol::{GUEST, SCRATCH_DIR, WORKSPACE_UID};
 
 pub const WORKSPACE_USER: User = User {
-    uid: 1000,
-    gid: 1000,
+    uid: WORKSPACE_UID,
+    gid: WORKSPACE_UID,
 };
+
+/// The user and group `nobody`, who own no file in a workspace.
+pub(super) const ONLOOKER: User = User {
+    uid: 65534,
+    gid: 65534,
+};
+
+/// Lets an onlooker's git read a repo that another user owns. Git takes this setting only from
+/// the user's own config file or from the environment.
+pub(super) const ONLOOKER_ENV: [&str; 4] = [
+    "GIT_CONFIG_COUNT=1",
+    "GIT_CONFIG_KEY_0=safe.directory",
+    "GIT_CONFIG_VALUE_0=*",
+    "HOME=/",
+];
+
+/// Builds look up their own host, so its name is one that `/etc/hosts` can be given beforehand.
+pub(super) const HOST_NAME: &str = "workspace";
 
 /// How often to try to reach a workspace's guest before the workspace is restarted.
 const CONNECT_ATTEMPTS: usize = 5;
@@ -62,6 +80,7 @@ impl Workspace {
         // These checks come first, because a build can take minutes.
         let mounts = spec.folders.vetted_mounts(runtime.address())?;
         runtime.check_limits(&spec.limits).await?;
+        runtime.check_services(&spec.services)?;
 
         let images = &self.engine.images;
         let tag = images.ensure(&spec.image, WORKSPACE_USER, progress).await?;
@@ -212,4 +231,12 @@ impl Workspace {
         let runtime = &self.engine.runtime;
         runtime.exec_on_terminal(&self.name, &argv, visitor).await
     }
+}
+
+pub(super) fn clone_volume(workspace: &str) -> String {
+    format!("{workspace}-clone")
+}
+
+pub(super) fn home_volume(workspace: &str) -> String {
+    format!("{workspace}-config")
 }

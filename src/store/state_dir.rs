@@ -68,6 +68,18 @@ impl StateDir {
         self.connections.connect()
     }
 
+    /// An id that every machine has for this control repo: the start of its root of trust.
+    pub fn shared_id(&self) -> Result<String> {
+        let pin = self
+            .database()?
+            .map(|database| database.pin())
+            .transpose()?;
+        let pin = pin
+            .flatten()
+            .context("this machine has no root of trust; run `agentlab trust`")?;
+        Ok(pin.root.short().to_string())
+    }
+
     /// Makes this process the repo's only daemon.
     pub fn lock(&self) -> Result<Lock> {
         self.create()?;

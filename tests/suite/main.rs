@@ -25,6 +25,7 @@ mod channels;
 mod chat;
 mod check;
 mod clis;
+mod cluster;
 mod collection;
 mod commands;
 mod compatibility;

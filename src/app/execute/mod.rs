@@ -185,6 +185,9 @@ impl Production {
         let log_path = self.state_dir.execution_log(approval.commit, line);
 
         let mut state = container.state().await?;
+        if state == JobState::NeverStarted && !container.forbid_start().await? {
+            state = container.state().await?;
+        }
         if matches!(state, JobState::Running | JobState::Exited(_)) {
             // The engine replays the output from its first line.
             let _ = std::fs::remove_file(&log_path);

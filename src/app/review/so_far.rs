@@ -14,13 +14,14 @@ use crate::model::task_status::TaskStatus;
 use crate::planner::decide::WorkspaceId;
 use crate::protocol::GUEST;
 use crate::runtime::{Engines, Workspace};
+use crate::store::StateDir;
 use crate::store::mask::Mask;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// It is the workspace's own account, and nothing is ever signed on it.
 pub struct WorkSoFar {
-    repo_id: String,
+    state_dir: StateDir,
     machine: Option<Machine>,
     workspace: WorkspaceId,
     start: Sha,
@@ -45,7 +46,7 @@ impl WorkSoFar {
         }
         let config = &board.trunk.approved.config;
         Ok(Self {
-            repo_id: control.state_dir.repo_id.clone(),
+            state_dir: control.state_dir.clone(),
             machine: config.machine_of(&run.agent),
             workspace: WorkspaceId::of_run(run),
             start: run.code_start(),
@@ -56,7 +57,7 @@ impl WorkSoFar {
 
     /// A patch from the run's start, with what is not yet committed.
     pub async fn read(&self) -> Result<String> {
-        let engine = Engines::new(&self.repo_id)
+        let engine = Engines::of(&self.state_dir)
             .connect(self.machine.as_ref())
             .await?;
         let id = &self.workspace;

@@ -41,9 +41,11 @@ struct Pod<'a> {
     owner: &'a Node,
     /// Every object in the file.
     objects: &'a [&'a Node],
+    seen_network: Option<&'a Finding>,
 }
 
-pub fn subjects(documents: &[Node]) -> Result<Vec<Subject>, Fault> {
+/// Without `seen_network`, a pod's network is graded by the policies among the documents.
+pub fn subjects(documents: &[Node], seen_network: Option<&Finding>) -> Result<Vec<Subject>, Fault> {
     let mut objects = Vec::new();
     collect_objects(documents, &mut objects)?;
     let mut subjects = Vec::new();
@@ -56,6 +58,7 @@ pub fn subjects(documents: &[Node]) -> Result<Vec<Subject>, Fault> {
             node,
             owner,
             objects: &objects,
+            seen_network,
         };
         for list in CONTAINER_LISTS {
             for container in node.list(list)? {
@@ -254,6 +257,9 @@ impl Pod<'_> {
 
     /// Policies add up, so one that denies all egress counts only if no other allows some.
     fn network(&self) -> Result<Finding, Fault> {
+        if let Some(seen) = self.seen_network {
+            return Ok(seen.clone());
+        }
         if self.node.flag("spec.hostNetwork")? {
             let evidence = "it is on the host's network, where no policy applies";
             return Ok(Finding::fail(

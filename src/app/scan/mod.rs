@@ -11,9 +11,11 @@ mod mounts;
 mod subject;
 mod tree;
 
+use self::subject::Finding;
 pub use self::subject::{Subject, Verdict};
 use self::tree::Node;
 use crate::model::{Fault, decode, yaml};
+use crate::runtime::kubernetes::PodInspection;
 
 /// Grades the containers of a Compose file, or of Kubernetes manifests.
 pub fn file(bytes: &[u8]) -> Result<Vec<Subject>, Fault> {
@@ -24,8 +26,18 @@ pub fn file(bytes: &[u8]) -> Result<Vec<Subject>, Fault> {
         [only] if only.get("services").is_some() && only.get("kind").is_none() => {
             compose::subjects(only)
         }
-        all => kubernetes::subjects(all),
+        all => kubernetes::subjects(all, None),
     }
+}
+
+/// Grades the running containers of one of agentlab's pods, whose network has been looked at.
+pub fn running_pod(inspection: &PodInspection) -> Result<Vec<Subject>, Fault> {
+    let network = match &inspection.isolation_error {
+        Some(cause) => Finding::fail(cause, None),
+        None => Finding::pass("from inside, it has only a loopback", None),
+    };
+    let documents: Vec<Node> = yaml::parse_all(&inspection.manifest)?;
+    kubernetes::subjects(&documents, Some(&network))
 }
 
 /// A syntax error on a line with `{{` most likely comes from an unrendered Helm chart.

@@ -28,6 +28,14 @@ pub async fn check(report: &mut Report, engine: &Engine) -> Result<()> {
                 let hint = "start the engine with its default bridge";
                 report.warn("builds", problem(fact, hint));
             }
+            Caution::MissingRight(right) => {
+                let fact = format!(
+                    "this account may not {right} at {}",
+                    engine.runtime.address()
+                );
+                let hint = "add that to its Role; the Helm chart's has all that it needs";
+                report.fail("rights", problem(fact, hint));
+            }
             Caution::UnenforcedLimit(limit) => {
                 let fact = format!("the engine cannot enforce `workspace.{limit}`");
                 let hint = "enable that cgroup controller, or for a rootless engine delegate it";

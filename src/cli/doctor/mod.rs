@@ -85,7 +85,7 @@ async fn check_all(report: &mut Report, global: &GlobalArgs, args: &Args) -> Res
     }
     let Some((mut control, trunk)) = check_pin(report, global) else {
         check_guest(report);
-        check_engine(report, &Engines::new(""), None).await;
+        check_engine(report, &Engines::without_repo(), None).await;
         return Ok(());
     };
     let config = &trunk.approved.config;
@@ -113,12 +113,12 @@ async fn check_all(report: &mut Report, global: &GlobalArgs, args: &Args) -> Res
     }
 
     let has_guest = check_guest(report);
-    let engines = Engines::new(&control.state_dir.repo_id);
+    let engines = Engines::of(&control.state_dir);
     for machine in config.machines() {
         let Some(engine) = check_engine(report, &engines, machine.as_ref()).await else {
             continue;
         };
-        if !has_guest {
+        if !has_guest || control.require_own_pods(machine.as_ref()).is_err() {
             continue;
         }
         let checks = MachineChecks {

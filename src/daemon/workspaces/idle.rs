@@ -1,5 +1,5 @@
-//! Removes the containers of projects' workspaces that are idle, so that containers follow the work
-//! and not the number of projects. Their volumes stay, with the clone and the caches.
+//! Removes idle workspaces of projects, and those on a cluster, so that containers follow the work.
+//! Their volumes stay, with the clone and the caches.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashSet};
@@ -20,24 +20,25 @@ use crate::store::lease::Lease;
 
 const MAX_IDLE_TIME: SignedDuration = SignedDuration::from_mins(5);
 
-/// No more than this many are kept ready for another task.
+/// No more than this many are kept ready for another task, apart from those on clusters.
 const MAX_IDLE: usize = 4;
 
 impl Workspaces {
-    /// Takes on the containers that a crash, or a person's visit, has left on this machine's engine.
+    /// Takes on the containers that a crash, or a person's visit, has left on an engine.
     pub async fn adopt_leftovers(
         &mut self,
         engine: &Engine,
         config: &Config,
         now: Timestamp,
     ) -> Result<()> {
-        if config.projects.is_empty() {
+        if config.projects.is_empty() && engine.cluster.is_none() {
             return Ok(());
         }
         let containers = engine.runtime.containers(Role::Workspace).await?;
         let names: HashSet<String> = containers.into_iter().map(|found| found.name).collect();
         for id in WorkspaceId::all_of(config) {
-            if id.project.is_some() && names.contains(&workspace_of(engine, &id).name) {
+            let is_temporary = id.project.is_some() || engine.cluster.is_some();
+            if is_temporary && names.contains(&workspace_of(engine, &id).name) {
                 self.last_used.insert(id, now);
             }
         }
@@ -61,28 +62,40 @@ impl Workspaces {
                 in_use.insert(id.clone());
             }
         }
-        for id in in_use.iter().filter(|id| id.project.is_some()) {
-            self.last_used.insert(id.clone(), now);
+        for id in &in_use {
+            self.touch(id, now);
         }
 
         let mut idle: Vec<(WorkspaceId, Timestamp)> = self.last_used.clone().into_iter().collect();
         idle.retain(|(id, _)| !in_use.contains(id));
         idle.sort_by_key(|(_, used_at)| Reverse(*used_at));
-        let mut next_due = None;
-        for (position, (id, used_at)) in idle.into_iter().enumerate() {
-            let due_at = used_at + MAX_IDLE_TIME;
-            if closes_all || position >= MAX_IDLE || due_at <= now {
+        let mut next_due: Option<Timestamp> = None;
+        let mut kept_on_engines = 0;
+        for (id, used_at) in idle {
+            let mut due_at = used_at + MAX_IDLE_TIME;
+            if let Some(cluster) = self.machine_of(&id).and_then(|machine| machine.cluster) {
+                due_at = used_at + cluster.settings.idle.0;
+            } else if kept_on_engines == MAX_IDLE {
+                due_at = now;
+            } else {
+                kept_on_engines += 1;
+            }
+            if closes_all || due_at <= now {
                 background.spawn(self.close(id, state_dir.clone()));
             } else {
-                next_due = Some(due_at);
+                next_due = Some(next_due.map_or(due_at, |earlier| earlier.min(due_at)));
             }
         }
         next_due
     }
 
-    /// Notes that a project's workspace has just been in use.
+    /// Notes that a workspace has just been in use, if it is one that closes when it is idle.
     pub(super) fn touch(&mut self, id: &WorkspaceId, now: Timestamp) {
-        if id.project.is_some() {
+        if id.project.is_some()
+            || self
+                .machine_of(id)
+                .is_some_and(|machine| machine.is_cluster())
+        {
             self.last_used.insert(id.clone(), now);
         }
     }

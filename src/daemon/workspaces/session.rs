@@ -70,6 +70,12 @@ impl Session {
         })
     }
 
+    /// What a run's services have written goes only with their pod.
+    pub(super) fn needs_new_pod(&self) -> bool {
+        let is_on_cluster = self.machine.as_ref().is_some_and(Machine::is_cluster);
+        is_on_cluster && !self.spec.services.services.is_empty()
+    }
+
     /// Lets the workspace's next container use the history that this one was sent.
     pub(super) async fn save_memory(&self, state_dir: &StateDir) -> Result<()> {
         let path = state_dir.workspace_memory(&self.workspace.name);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{SCRIPTS_DIR, exit_code, start_block};
+use super::{SCRIPTS_DIR, start_block};
 use crate::process;
 use crate::protocol::message::{Block, Job};
 use crate::protocol::verdict::Failure;
@@ -59,7 +59,7 @@ pub async fn run(
     });
 
     let failure = tokio::select! {
-        exit = group.wait() => match exit_code(exit?) {
+        exit = group.wait() => match exit?.shell_code() {
             0 => None,
             code => Some(Failure::ExitCode(code)),
         },

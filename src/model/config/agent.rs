@@ -84,7 +84,8 @@ pub struct Agent {
     pub mounts: Mounts,
     /// For its containers. Default: the workspace's.
     pub runtime: Option<String>,
-    /// [Its own Docker engine](../guides/engines.md). Default: this machine's.
+    /// Its own [Docker engine](../guides/engines.md) or [cluster](../guides/kubernetes.md).
+    /// Default: the workspace's.
     pub(super) engine: Option<EngineUrl>,
     /// For an engine at `tcp://`: the folder of `ca.pem`, `cert.pem` and `key.pem`.
     pub(super) certs: Option<Folder>,

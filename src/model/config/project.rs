@@ -250,7 +250,7 @@ impl ProjectWorkspace {
             disk: self.disk.unwrap_or(general.disk),
             cpus: self.cpus.unwrap_or(general.cpus),
             shm: self.shm.unwrap_or(general.shm),
-            runtime: general.runtime.clone(),
+            ..general.clone()
         }
     }
 }

@@ -20,7 +20,7 @@ struct Section {
     introduction: &'static str,
 }
 
-const SECTIONS: [Section; 32] = [
+const SECTIONS: [Section; 35] = [
     Section {
         heading: "The top level",
         type_name: "Config",
@@ -105,6 +105,21 @@ const SECTIONS: [Section; 32] = [
         heading: "app",
         type_name: "App",
         introduction: "Of the workspace, or of a project. See [Seeing it run](../guides/open.md).",
+    },
+    Section {
+        heading: "kubernetes",
+        type_name: "Kubernetes",
+        introduction: "See [Kubernetes](../guides/kubernetes.md).",
+    },
+    Section {
+        heading: "requests",
+        type_name: "Requests",
+        introduction: "Neither is more than its limit under `workspace`.",
+    },
+    Section {
+        heading: "tolerations",
+        type_name: "Toleration",
+        introduction: "Each has the keys of a pod's toleration.",
     },
     Section {
         heading: "clis",

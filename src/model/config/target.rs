@@ -27,7 +27,7 @@ pub struct Target {
     pub client: Option<Name>,
     /// What a plan runs in. Default: the workspace's, without features or lifecycle commands.
     pub image: Option<String>,
-    /// A Docker network: `bridge`, `host` or your own. Default: `none`.
+    /// A Docker network: `bridge`, `host` or your own. On a cluster, `pod` or `host`. Default: `none`.
     pub network: Option<String>,
     /// `"UID:GID"`. Default: the daemon's.
     pub user: Option<User>,
@@ -70,10 +70,12 @@ pub struct Target {
     pub drift: Option<Drift>,
     /// The agent that gets a task, with the log, when something fails here. Default: none.
     pub diagnose: Option<Name>,
-    /// As for an agent. Default: this machine's.
+    /// As for an agent. Default: this machine's, whatever `workspace` says.
     pub(super) engine: Option<EngineUrl>,
     /// As for an agent.
     pub(super) certs: Option<Folder>,
+    #[serde(skip)]
+    pub(super) machine: Option<Machine>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -148,7 +150,10 @@ impl Target {
         let is_private = |name: &str| !["none", "bridge", "host"].contains(&name);
         let shares_network =
             self.network == other.network && self.network.as_deref().is_some_and(is_private);
-        let shares_engine = self.machine().is_some() && self.machine() == other.machine();
+        let shares_engine = match (&self.machine, &other.machine) {
+            (Some(ours), Some(theirs)) => ours.address == theirs.address,
+            _ => false,
+        };
         shares_secret || shares_folder || shares_network || shares_engine
     }
 
@@ -172,6 +177,6 @@ impl Target {
 
     /// `None` is this machine's own engine.
     pub fn machine(&self) -> Option<Machine> {
-        Machine::of(self.engine.as_ref(), self.certs.as_ref()).ok()?
+        self.machine.clone()
     }
 }

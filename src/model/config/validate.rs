@@ -4,7 +4,6 @@ use serde_saphyr::Spanned;
 
 use super::{Agent, Api, Auth, Config, Kind};
 use crate::model::Fault;
-use crate::model::machine::Machine;
 use crate::model::names::Name;
 use crate::model::providers::OLLAMA;
 
@@ -16,6 +15,10 @@ impl Config {
                 1,
                 "`agents` is empty; add one, such as `claude: {kind: claude}`",
             ));
+        }
+        if let Err(cause) = self.default_machine() {
+            let line = line_of_section(text, "workspace");
+            return Err(Fault::new(line, format!("`workspace`: {cause}")));
         }
         for (name, entry) in &self.providers {
             if let Err(cause) = self.provider(name, None) {
@@ -38,8 +41,8 @@ impl Config {
             }
         }
         for (name, target) in &self.targets {
-            let machine = Machine::of(target.engine.as_ref(), target.certs.as_ref());
-            if let Err(cause) = machine.and_then(|_| self.check_target(name, target)) {
+            let engine = self.check_target_engine(target);
+            if let Err(cause) = engine.and_then(|()| self.check_target(name, target)) {
                 let line = line_of_section(text, "targets");
                 return Err(Fault::new(line, format!("target `{name}`: {cause}")));
             }
@@ -83,7 +86,7 @@ impl Config {
 
     fn check_agent(&self, name: &Name, agent: &Agent) -> Result<(), String> {
         self.check_workspace_name(name)?;
-        check_engine(agent)?;
+        self.check_agent_engine(agent)?;
         check_command(agent)?;
         check_env(agent)?;
         self.check_grants(agent)?;
@@ -165,19 +168,6 @@ impl Config {
         }
         Ok(())
     }
-}
-
-fn check_engine(agent: &Agent) -> Result<(), String> {
-    let machine = Machine::of(agent.engine.as_ref(), agent.certs.as_ref())?;
-    let mounts_host_folders = agent.mounts.scratch.is_some() || agent.mounts.intake.is_some();
-    if machine.is_some() && mounts_host_folders {
-        return Err(
-            "`scratch` and `intake` are folders of the daemon's machine, \
-                    which its `engine` cannot mount"
-                .into(),
-        );
-    }
-    Ok(())
 }
 
 fn check_command(agent: &Agent) -> Result<(), String> {

@@ -50,7 +50,7 @@ impl fmt::Display for Span {
 }
 
 /// An amount of memory or disk: `512m`, `4g`, `1.5 GiB`. Units are powers of 1024, as Docker's are.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bytes(pub i64);
 
 impl FromStr for Bytes {
@@ -80,7 +80,7 @@ fn parse_size(text: &str) -> Option<f64> {
 }
 
 /// A number of cores: `2`, `0.5`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cpus {
     pub billionths: i64,
 }

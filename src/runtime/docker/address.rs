@@ -17,7 +17,11 @@ const ROOT_PODMAN_SOCKET: &str = "/run/podman/podman.sock";
 pub(super) fn own_machine() -> Result<Machine> {
     if let Some(address) = variable("DOCKER_HOST") {
         let certs = certs_from_variables(&address);
-        return Ok(Machine { address, certs });
+        return Ok(Machine {
+            address,
+            certs,
+            cluster: None,
+        });
     }
     let context = variable("DOCKER_CONTEXT")
         .or_else(|| read_docker_setting("config.json", "/currentContext"))
@@ -28,6 +32,7 @@ pub(super) fn own_machine() -> Result<Machine> {
     Ok(Machine {
         address: format!("unix://{}", first_usable_socket().display()),
         certs: None,
+        cluster: None,
     })
 }
 
@@ -53,7 +58,11 @@ fn machine_of_context(context: &str) -> Result<Machine> {
     } else {
         certs_from_variables(&address)
     };
-    Ok(Machine { address, certs })
+    Ok(Machine {
+        address,
+        certs,
+        cluster: None,
+    })
 }
 
 /// If this user can open none of them, it returns Docker's, which the error then names.

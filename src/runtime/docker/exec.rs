@@ -9,20 +9,9 @@ use bollard::exec::{CreateExecOptions, ResizeExecOptions, StartExecResults};
 use futures_util::TryStreamExt;
 use tokio_util::io::StreamReader;
 
-use super::terminal::{self, WindowSize};
+use crate::runtime::terminal::{self, Printed, WindowSize};
+use crate::runtime::workspace::{ONLOOKER, ONLOOKER_ENV};
 use crate::runtime::{Duplex, Visitor};
-
-/// The user and group `nobody`, who own no file in a workspace.
-const ONLOOKER_USER: &str = "65534:65534";
-
-/// Lets an onlooker's git read a repo that another user owns. Git takes this setting only from
-/// the user's own config file or from the environment.
-const ONLOOKER_ENV: [&str; 4] = [
-    "GIT_CONFIG_COUNT=1",
-    "GIT_CONFIG_KEY_0=safe.directory",
-    "GIT_CONFIG_VALUE_0=*",
-    "HOME=/",
-];
 
 pub(super) async fn open(client: &Docker, container: &str, argv: &[&str]) -> Result<Duplex> {
     let options = CreateExecOptions {
@@ -72,14 +61,11 @@ pub(super) async fn on_terminal(
     argv: &[String],
     visitor: Visitor,
 ) -> Result<i64> {
-    let mut env = Vec::new();
-    if let Ok(terminal_type) = std::env::var("TERM") {
-        env.push(format!("TERM={terminal_type}"));
-    }
+    let mut env: Vec<String> = terminal::type_variable().into_iter().collect();
     let mut user = None;
     if visitor == Visitor::Onlooker {
         env.extend(ONLOOKER_ENV.map(String::from));
-        user = Some(ONLOOKER_USER.to_owned());
+        user = Some(ONLOOKER.to_string());
     }
     let options = CreateExecOptions {
         cmd: Some(argv.to_vec()),
@@ -103,8 +89,19 @@ pub(super) async fn on_terminal(
         // This fails if the command has ended or has no terminal, and then the size is of no use.
         let _ = client.resize_exec(exec_id, options).await;
     };
-    terminal::connect(streams, resize).await?;
+    join_to_terminal(streams, resize).await?;
     Ok(client.inspect_exec(exec_id).await?.exit_code.unwrap_or(1))
+}
+
+pub(super) async fn join_to_terminal<Resized: Future<Output = ()>>(
+    streams: AttachContainerResults,
+    resize: impl Fn(WindowSize) -> Resized,
+) -> Result<()> {
+    let output = streams.output.err_into().map_ok(|chunk| match chunk {
+        LogOutput::StdErr { message } => Printed::Error(message),
+        other => Printed::Out(other.into_bytes()),
+    });
+    terminal::connect(streams.input, output, resize).await
 }
 
 pub(super) async fn start(

@@ -13,21 +13,13 @@ use bollard::query_parameters::{
 };
 use futures_util::StreamExt;
 
-use super::terminal::{self, WindowSize};
-use super::{DockerEngine, env_list, hardening};
+use super::{DockerEngine, env_list, exec, hardening};
 use crate::protocol::REPO_DIR;
 use crate::runtime::image::ImageBuilder;
-use crate::runtime::{Archive, FileSource, ImageSpec, Limits, Progress, Runtime, WORKSPACE_USER};
+use crate::runtime::terminal::{self, WindowSize};
+use crate::runtime::{Archive, ExecSpec, FileSource, Progress, Runtime, WORKSPACE_USER};
 
 const ROLE: &str = "exec";
-
-pub struct ExecSpec {
-    pub image: ImageSpec,
-    pub limits: Limits,
-    /// The files that the command starts in. Without any, it starts in `/tmp`.
-    pub files: Option<Arc<dyn FileSource>>,
-    pub command: Vec<String>,
-}
 
 pub struct ExecContainer {
     engine: DockerEngine,
@@ -89,7 +81,7 @@ impl ExecContainer {
             // use.
             let _ = client.resize_container_tty(&self.id, options).await;
         };
-        terminal::connect(streams, resize).await
+        exec::join_to_terminal(streams, resize).await
     }
 
     /// Returns the exit code once the container has been removed.

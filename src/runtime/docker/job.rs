@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bollard::Docker;
+use bollard::container::AttachContainerResults;
 use bollard::errors::Error;
 use bollard::models::{ContainerCreateBody, ContainerState, ContainerStateStatusEnum as Status};
 use bollard::query_parameters::{
@@ -14,7 +15,7 @@ use bollard::query_parameters::{
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
 
-use super::{DockerEngine, VOLUME_DIR, bind_mount, hardening, role_label, unless_missing};
+use super::{DockerEngine, VOLUME_DIR, bind_mount, hardening, unless_missing};
 use crate::base::fail_points;
 use crate::protocol::OTHER_FILES_DIR;
 use crate::protocol::message::Job;
@@ -63,7 +64,7 @@ pub(super) async fn create(engine: &DockerEngine, name: &str, spec: JobSpec) -> 
         env: Some(vec![format!("HOME={USER_HOME}")]),
         open_stdin: Some(true),
         stdin_once: Some(true),
-        labels: Some(engine.labels(role_label(Role::Job))),
+        labels: Some(engine.labels(Role::Job.label())),
         host_config: Some(host_config),
         ..Default::default()
     };
@@ -80,11 +81,7 @@ pub(super) async fn create(engine: &DockerEngine, name: &str, spec: JobSpec) -> 
 }
 
 pub(super) async fn start(client: &Docker, name: &str, job: &Job) -> Result<()> {
-    let options = AttachContainerOptionsBuilder::new()
-        .stdin(true)
-        .stream(true)
-        .build();
-    let mut attached = client.attach_container(name, Some(options)).await?;
+    let mut attached = attach_stdin(client, name).await?;
     {
         let _effect = fail_points::around("plan container start");
         client.start_container(name, None).await?;
@@ -92,6 +89,21 @@ pub(super) async fn start(client: &Docker, name: &str, job: &Job) -> Result<()> 
     let _effect = fail_points::around("plan start");
     frame::send(&mut attached.input, job).await?;
     Ok(attached.input.shutdown().await?)
+}
+
+/// Its input can be closed only once, so it then ends having run nothing, unless a job came first.
+pub(super) async fn start_without_job(client: &Docker, name: &str) -> Result<()> {
+    let mut attached = attach_stdin(client, name).await?;
+    client.start_container(name, None).await?;
+    Ok(attached.input.shutdown().await?)
+}
+
+async fn attach_stdin(client: &Docker, name: &str) -> Result<AttachContainerResults> {
+    let options = AttachContainerOptionsBuilder::new()
+        .stdin(true)
+        .stream(true)
+        .build();
+    Ok(client.attach_container(name, Some(options)).await?)
 }
 
 pub(super) async fn follow(client: &Docker, name: &str, output: OutputSink<'_>) -> Result<()> {

@@ -9,11 +9,11 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVo
 use bollard::query_parameters::{CreateContainerOptionsBuilder, WaitContainerOptions};
 use futures_util::TryStreamExt;
 
-use super::workspace::home_volume;
-use super::{DockerEngine, hardening, role_label, service, unless_missing};
+use super::{DockerEngine, hardening, service, unless_missing};
 use crate::model::config;
 use crate::protocol::GUEST;
 use crate::protocol::login::{BORROWER_HOME, KEEPER_HOME};
+use crate::runtime::workspace::home_volume;
 use crate::runtime::{Limits, Role, Runtime, WORKSPACE_USER};
 
 pub(super) async fn run(
@@ -32,7 +32,7 @@ pub(super) async fn run(
         cmd: Some(arguments.iter().map(ToString::to_string).collect()),
         user: Some(WORKSPACE_USER.to_string()),
         stop_timeout: Some(0),
-        labels: Some(engine.labels(role_label(Role::Workspace))),
+        labels: Some(engine.labels(Role::Workspace.label())),
         host_config: Some(HostConfig {
             mounts: Some(vec![
                 home_mount(keeper, KEEPER_HOME),

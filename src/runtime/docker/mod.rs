@@ -14,7 +14,6 @@ mod login_carrier;
 mod product;
 mod service;
 mod service_size;
-mod terminal;
 mod workspace;
 
 use std::collections::HashMap;
@@ -32,25 +31,23 @@ use bollard::query_parameters::{
 
 pub(super) use self::address::docker_config_folder;
 pub(super) use self::dial::{is_ssh, relay_through_ssh};
-pub use self::exec_container::{ExecContainer, ExecSpec};
+pub use self::exec_container::ExecContainer;
 pub use self::inspection::Inspection;
 pub use self::limits::Limit;
 pub(super) use self::product::Product;
 use super::image::BuildLocks;
-use super::services::{ImageHints, ServiceContainer, TestResult};
+use super::services::{ImageHints, ServiceContainer, ServicesSpec, TestResult};
 use super::{
     Archive, BindMount, Caution, Container, Duplex, JobSpec, JobState, Limits, OutputSink, Role,
     Runtime, Visitor, WorkspaceContainer, resource_name,
 };
 use crate::model::machine::Machine;
+use crate::protocol::VOLUME_DIR;
 use crate::protocol::message::Job;
 use crate::protocol::verdict::Verdict;
 
 const REPO_LABEL: &str = "agentlab.repo";
 pub(super) const ROLE_LABEL: &str = "agentlab.role";
-
-/// The folder above the clone, where a workspace or a job has its volume.
-const VOLUME_DIR: &str = "/workspace";
 
 #[derive(Clone)]
 pub struct DockerEngine {
@@ -94,7 +91,7 @@ impl DockerEngine {
     }
 
     fn role_filter(&self, role: Role) -> HashMap<&'static str, Vec<String>> {
-        let labels = self.labels(role_label(role));
+        let labels = self.labels(role.label());
         let conditions = labels.iter().map(|(name, value)| format!("{name}={value}"));
         HashMap::from([("label", conditions.collect())])
     }
@@ -107,7 +104,7 @@ impl DockerEngine {
     async fn ensure_volume(&self, name: &str, role: Role, target: &str) -> Result<Mount> {
         let request = VolumeCreateRequest {
             name: Some(name.into()),
-            labels: Some(self.labels(role_label(role))),
+            labels: Some(self.labels(role.label())),
             ..Default::default()
         };
         self.client.create_volume(request).await?;
@@ -172,6 +169,10 @@ impl Runtime for DockerEngine {
         Ok(())
     }
 
+    fn check_services(&self, _: &ServicesSpec) -> Result<()> {
+        Ok(())
+    }
+
     async fn ensure_workspace(&self, name: &str, container: WorkspaceContainer<'_>) -> Result<()> {
         workspace::ensure(self, name, container).await
     }
@@ -216,6 +217,12 @@ impl Runtime for DockerEngine {
 
     async fn start_job(&self, name: &str, job: &Job) -> Result<()> {
         job::start(&self.client, name, job).await
+    }
+
+    async fn forbid_start(&self, name: &str) -> Result<bool> {
+        // If it cannot be started, it stays unstarted, and no other daemon can start it either.
+        let _ = job::start_without_job(&self.client, name).await;
+        Ok(self.job_state(name).await? == JobState::NeverStarted)
     }
 
     async fn follow_job(&self, name: &str, output: OutputSink<'_>) -> Result<()> {
@@ -296,15 +303,6 @@ impl Runtime for DockerEngine {
         let options = None::<RemoveVolumeOptions>;
         unless_missing(self.client.remove_volume(name, options).await)?;
         Ok(())
-    }
-}
-
-/// The value of [`ROLE_LABEL`]. Existing containers and volumes have these words.
-fn role_label(role: Role) -> &'static str {
-    match role {
-        Role::Workspace => "workspace",
-        Role::Service => "service",
-        Role::Job => "execution",
     }
 }
 

@@ -2,7 +2,6 @@
 //! loopback.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bollard::Docker;
@@ -13,33 +12,16 @@ use bollard::query_parameters::{
 };
 use futures_util::TryStreamExt;
 
-use super::{DockerEngine, Product, bind_mount, env_list, exec, hardening, role_label};
+use super::{DockerEngine, Product, bind_mount, env_list, exec, hardening};
 use crate::base::fail_points;
-use crate::model::compose::Healthcheck;
-use crate::runtime::services::{ImageHints, ServiceContainer, ServiceMount, TestResult};
+use crate::runtime::services::{
+    CAPABILITIES, ImageHints, LAST_LINES, MAX_TEST_OUTPUT, ServiceContainer, ServiceMount,
+    TestResult,
+};
 use crate::runtime::{Archive, BindMount, Role};
-
-/// An entrypoint that starts as root needs these to hand its files to the service's own user and
-/// to become that user. None of them reaches outside the container, or lets it read the loopback's
-/// traffic.
-const CAPABILITIES: [&str; 9] = [
-    "CHOWN",
-    "DAC_OVERRIDE",
-    "FOWNER",
-    "FSETID",
-    "KILL",
-    "NET_BIND_SERVICE",
-    "SETGID",
-    "SETPCAP",
-    "SETUID",
-];
 
 /// These are the workspace's own, and outlast the service.
 const SHARED_FILES: [&str; 3] = ["/etc/hostname", "/etc/hosts", "/etc/resolv.conf"];
-
-const LAST_LINES: &str = "20";
-/// How much is kept of what a health test prints.
-const MAX_OUTPUT_BYTES: usize = 4 << 10;
 
 pub(super) async fn start(
     engine: &DockerEngine,
@@ -62,7 +44,7 @@ pub(super) async fn start(
         let _effect = fail_points::around("service start");
         client.start_container(name, None).await?;
     }
-    hints_of(client, container.image).await
+    engine.hints_of(container.image).await
 }
 
 async fn describe(
@@ -85,7 +67,7 @@ async fn describe(
         healthcheck: Some(no_healthcheck),
         // Podman would give it ten seconds to stop before it removes it.
         stop_timeout: Some(0),
-        labels: Some(engine.labels(role_label(Role::Service))),
+        labels: Some(engine.labels(Role::Service.label())),
         host_config: Some(host_config(engine, container).await?),
         ..Default::default()
     })
@@ -149,33 +131,6 @@ async fn hosts_file_of(engine: &DockerEngine, workspace: &str) -> Result<Mount> 
     }))
 }
 
-async fn hints_of(client: &Docker, image: &str) -> Result<ImageHints> {
-    let config = client
-        .inspect_image(image)
-        .await?
-        .config
-        .unwrap_or_default();
-    let mut ports = Vec::new();
-    for port in config.exposed_ports.unwrap_or_default() {
-        ports.extend(port.trim_end_matches("/tcp").parse::<u16>());
-    }
-    let health = config.healthcheck.unwrap_or_default();
-    let healthcheck = Healthcheck {
-        test: health.test,
-        interval: duration_of(health.interval),
-        timeout: duration_of(health.timeout),
-        start_period: duration_of(health.start_period),
-        retries: health.retries.and_then(|count| count.try_into().ok()),
-    };
-    Ok(ImageHints { ports, healthcheck })
-}
-
-/// The engine counts in nanoseconds, and has 0 for the default.
-fn duration_of(nanoseconds: Option<i64>) -> Option<Duration> {
-    let nanoseconds = nanoseconds.filter(|count| *count > 0)?;
-    Some(Duration::from_nanos(nanoseconds.unsigned_abs()))
-}
-
 pub(super) async fn test(client: &Docker, name: &str, argv: &[String]) -> Result<TestResult> {
     let options = CreateExecOptions {
         cmd: Some(argv.to_vec()),
@@ -187,19 +142,19 @@ pub(super) async fn test(client: &Docker, name: &str, argv: &[String]) -> Result
     let mut streams = exec::start(client, name, &exec_id).await?;
     let mut output = String::new();
     while let Some(chunk) = streams.output.try_next().await? {
-        if output.len() < MAX_OUTPUT_BYTES {
+        if output.len() < MAX_TEST_OUTPUT {
             output.push_str(&chunk.to_string());
         }
     }
     let has_passed = client.inspect_exec(&exec_id).await?.exit_code == Some(0);
-    Ok(TestResult { has_passed, output })
+    Ok(TestResult::new(has_passed, &output))
 }
 
 pub(super) async fn last_lines(client: &Docker, name: &str) -> Result<String> {
     let options = LogsOptionsBuilder::new()
         .stdout(true)
         .stderr(true)
-        .tail(LAST_LINES)
+        .tail(&LAST_LINES.to_string())
         .build();
     let mut logs = client.logs(name, Some(options));
     let mut text = String::new();

@@ -12,7 +12,7 @@ use bollard::query_parameters::{
 };
 use futures_util::TryStreamExt;
 
-use super::{DockerEngine, hardening, role_label, service, unless_missing};
+use super::{DockerEngine, hardening, service, unless_missing};
 use crate::model::config;
 use crate::protocol::GUEST;
 use crate::protocol::disk::VOLUMES_DIR;
@@ -62,7 +62,7 @@ async fn run_counter(
         user: Some("0".into()),
         working_dir: Some("/".into()),
         stop_timeout: Some(0),
-        labels: Some(engine.labels(role_label(Role::Service))),
+        labels: Some(engine.labels(Role::Service.label())),
         host_config: Some(HostConfig {
             mounts: Some(read_only_mounts(volumes)),
             // A database lets nobody else into its folder.

@@ -7,16 +7,14 @@ use bollard::errors::Error;
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountBindOptions};
 use bollard::query_parameters::CreateContainerOptionsBuilder;
 
-use super::{DockerEngine, VOLUME_DIR, bind_mount, env_list, hardening, image_volumes, role_label};
+use super::{DockerEngine, VOLUME_DIR, bind_mount, env_list, hardening, image_volumes};
 use crate::base::{fail_points, text};
-use crate::protocol::{DISK_VARIABLE, GUEST, HOSTS_VARIABLE, REPO_DIR, USER_HOME};
+use crate::protocol::{GUEST, REPO_DIR, USER_HOME};
+use crate::runtime::workspace::{HOST_NAME, clone_volume, home_volume};
 use crate::runtime::{Role, Runtime, WORKSPACE_USER, WorkspaceContainer};
 
 /// Holds a hash of the container's settings, by which an outdated container is recognised.
 const SPEC_LABEL: &str = "agentlab.spec";
-
-/// Builds look up their own host, so its name is one that `/etc/hosts` can be given beforehand.
-const HOST_NAME: &str = "workspace";
 
 /// How often to try again while another process is creating or removing the same container.
 const MAX_CONFLICTS: usize = 100;
@@ -29,7 +27,7 @@ pub(super) async fn ensure(
 ) -> Result<()> {
     let mut body = describe(engine, name, container).await?;
     let digest = digest_of(&body)?;
-    let mut labels = engine.labels(role_label(Role::Workspace));
+    let mut labels = engine.labels(Role::Workspace.label());
     labels.insert(SPEC_LABEL.into(), digest.clone());
     body.labels = Some(labels);
 
@@ -58,14 +56,6 @@ pub(super) async fn foreign_volumes(engine: &DockerEngine, name: &str) -> Result
         .collect())
 }
 
-fn clone_volume(workspace: &str) -> String {
-    format!("{workspace}-clone")
-}
-
-pub(super) fn home_volume(workspace: &str) -> String {
-    format!("{workspace}-config")
-}
-
 /// Makes the volumes, and returns the container's settings apart from its labels.
 async fn describe(
     engine: &DockerEngine,
@@ -73,12 +63,7 @@ async fn describe(
     container: WorkspaceContainer<'_>,
 ) -> Result<ContainerCreateBody> {
     let limits = container.limits;
-    let mut env = env_list(container.env);
-    env.push(format!("HOME={USER_HOME}"));
-    env.push(format!("{DISK_VARIABLE}={}", limits.disk_bytes));
-    let mut hosts = vec![HOST_NAME];
-    hosts.extend(container.host_names.iter().map(String::as_str));
-    env.push(format!("{HOSTS_VARIABLE}={}", hosts.join(",")));
+    let hosts = container.loopback_names();
     let on_loopback = hosts.iter().map(|host| format!("{host}:127.0.0.1"));
 
     let role = Role::Workspace;
@@ -118,7 +103,7 @@ async fn describe(
         entrypoint: Some(vec![GUEST.into()]),
         cmd: Some(vec!["idle".into()]),
         working_dir: Some(REPO_DIR.into()),
-        env: Some(env),
+        env: Some(env_list(&container.environment())),
         host_config: Some(HostConfig {
             mounts: Some(mounts),
             volumes_from: kits,

@@ -18,6 +18,7 @@ use crate::protocol::message::Job;
 use crate::protocol::verdict::Verdict;
 use crate::runtime::engine::Connector;
 use crate::runtime::image::{BaseImage, Cli, ImageBuilder, WorkspaceImage};
+use crate::runtime::services::ServicesSpec;
 use crate::runtime::services::{ImageHints, ServiceContainer, TestResult};
 use crate::runtime::{
     Archive, Caution, Container, Duplex, Engine, ImageSpec, JobSpec, JobState, Limits, OutputSink,
@@ -110,6 +111,10 @@ impl Runtime for FakeRuntime {
     }
 
     async fn check_limits(&self, _: &Limits) -> Result<()> {
+        Ok(())
+    }
+
+    fn check_services(&self, _: &ServicesSpec) -> Result<()> {
         Ok(())
     }
 
@@ -213,6 +218,10 @@ impl Runtime for FakeRuntime {
         let started = container.clone();
         state.started_jobs.push(started);
         Ok(())
+    }
+
+    async fn forbid_start(&self, name: &str) -> Result<bool> {
+        Ok(self.job_state(name).await? == JobState::NeverStarted)
     }
 
     async fn follow_job(&self, name: &str, output: OutputSink<'_>) -> Result<()> {

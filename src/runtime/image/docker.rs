@@ -3,10 +3,12 @@
 mod additions;
 mod build;
 mod build_log;
+mod defaults;
 mod kits;
 mod layers;
 mod owner;
 mod pull;
+mod push;
 mod sweep;
 
 use std::collections::HashMap;
@@ -18,6 +20,7 @@ use jiff::Timestamp;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 pub(super) use self::build::BuildRequest;
+pub(in crate::runtime) use self::defaults::ImageCommand;
 use super::kit::Kit;
 use super::layer::{self, Layer};
 use super::{Base, BaseImage, Build, Cli, ImageBuilder, ImageSpec, Progress, WorkspaceImage};
@@ -38,7 +41,7 @@ pub(in crate::runtime) struct BuildLocks {
 }
 
 impl BuildLocks {
-    pub(super) async fn lock(&self, name: &str) -> OwnedMutexGuard<()> {
+    pub async fn lock(&self, name: &str) -> OwnedMutexGuard<()> {
         let mut by_name = self.by_name.lock().await;
         let lock = by_name.entry(name.into()).or_default().clone();
         drop(by_name);
@@ -186,7 +189,7 @@ impl DockerEngine {
     }
 
     /// As [`Self::inspect_image`], for an image that has just been pulled or built.
-    pub(super) async fn require_image(&self, name: &str) -> Result<BaseImage> {
+    pub(in crate::runtime) async fn require_image(&self, name: &str) -> Result<BaseImage> {
         let image = self.inspect_image(name).await?;
         image.with_context(|| format!("the engine did not keep {name}"))
     }

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use self::devcontainer::Additions;
-pub(super) use self::docker::BuildLocks;
+pub(super) use self::docker::{BuildLocks, ImageCommand};
 pub use self::kit::Cli;
 pub use self::layer::guest_program;
 use super::FileSource;

@@ -25,6 +25,26 @@ const NAME_SEPARATOR: &str = ".service.";
 /// Under these runtimes, containers can share a loopback. A sandbox such as gVisor has its own.
 const PLAIN_RUNTIMES: [&str; 3] = ["runc", "crun", "io.containerd.runc.v2"];
 
+/// An entrypoint that starts as root needs these to hand its files to the service's own user and
+/// to become that user. None of them reaches outside the container, or lets it read the loopback's
+/// traffic.
+pub(super) const CAPABILITIES: [&str; 9] = [
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "NET_BIND_SERVICE",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+];
+
+/// How many lines of its log a failure shows.
+pub(super) const LAST_LINES: i64 = 20;
+/// How much is kept of what a health test prints.
+pub(super) const MAX_TEST_OUTPUT: usize = 4 << 10;
+
 /// All that runs beside a workspace.
 #[derive(Clone, Default, PartialEq)]
 pub struct ServicesSpec {
@@ -98,6 +118,15 @@ pub struct Services {
 pub enum StartError {
     Service(ServiceFailure),
     Engine(anyhow::Error),
+}
+
+impl TestResult {
+    pub(super) fn new(has_passed: bool, output: &str) -> Self {
+        Self {
+            has_passed,
+            output: output.chars().take(MAX_TEST_OUTPUT).collect(),
+        }
+    }
 }
 
 impl ServicesSpec {

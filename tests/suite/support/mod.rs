@@ -5,6 +5,7 @@
 mod background;
 pub mod browser;
 pub mod client;
+pub mod cluster;
 pub mod engine;
 pub mod images;
 pub mod lab;

@@ -78,6 +78,38 @@ impl DockerEngine {
         Ok(tag)
     }
 
+    /// Returns the tag of an image that has the kits' files itself, for a cluster, which has none of
+    /// this engine's volumes. `kits` are the names of their containers.
+    pub(in crate::runtime) async fn copy_kits_in(
+        &self,
+        image: &str,
+        kits: &[String],
+    ) -> Result<String> {
+        if kits.is_empty() {
+            return Ok(image.into());
+        }
+        let mut dockerfile = format!("FROM {}\n", self.require_image(image).await?.id);
+        for kit in kits {
+            let container = self.client.inspect_container(kit, None).await?;
+            let source = container.image.unwrap_or_default();
+            let volumes = container.config.and_then(|config| config.volumes);
+            for folder in volumes.unwrap_or_default() {
+                dockerfile += &format!("COPY --from={source} {folder} {folder}\n");
+            }
+        }
+        let tag = self.layer_tag(dockerfile.clone()).await?;
+        let _lock = self.build_locks.lock(&tag).await;
+        if self.has_image(&tag).await? {
+            return Ok(tag);
+        }
+        let context = Archive::new(Archive::ROOT)?;
+        if let Outcome::Failed(log) = self.build_offline(&tag, &dockerfile, context).await? {
+            let fact = format!("the kits cannot be copied into {image}");
+            return Err(log.into_error(fact, "see whether the engine's disk is full"));
+        }
+        Ok(tag)
+    }
+
     /// Returns the tag of an image that has the guest and nothing else.
     pub(in crate::runtime) async fn ensure_guest_image(&self) -> Result<String> {
         let dockerfile = format!("FROM scratch\nCOPY {} {GUEST}\n", layer::GUEST_FILE_NAME);

@@ -54,7 +54,7 @@ impl DockerEngine {
     }
 }
 
-fn credentials(registry: &str, login: RegistryLogin) -> DockerCredentials {
+pub(super) fn credentials(registry: &str, login: RegistryLogin) -> DockerCredentials {
     let mut credentials = DockerCredentials {
         serveraddress: Some(registry.into()),
         ..Default::default()

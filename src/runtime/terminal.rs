@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Read};
 
 use anyhow::Result;
-use bollard::container::{AttachContainerResults, LogOutput};
+use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
 use rustix::termios::{self, OptionalActions, Termios};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -16,13 +16,26 @@ pub(super) struct WindowSize {
     pub columns: u16,
 }
 
+/// A chunk of a container's standard output or standard error.
+pub(super) enum Printed {
+    Out(Bytes),
+    Error(Bytes),
+}
+
+/// `TERM=…`, if this process has that variable.
+pub(super) fn type_variable() -> Option<String> {
+    let terminal_type = std::env::var("TERM").ok()?;
+    Some(format!("TERM={terminal_type}"))
+}
+
 pub(super) fn is_present() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
 }
 
 /// Returns when the container's output ends.
 pub(super) async fn connect<Resized: Future<Output = ()>>(
-    streams: AttachContainerResults,
+    input: impl AsyncWrite + Unpin,
+    output: impl Stream<Item = Result<Printed>> + Unpin,
     resize: impl Fn(WindowSize) -> Resized,
 ) -> Result<()> {
     let _raw_mode = if is_present() {
@@ -32,24 +45,22 @@ pub(super) async fn connect<Resized: Future<Output = ()>>(
     };
     let forward_input = async {
         // The command may still print after its input has ended or broken.
-        let _ = tokio::join!(forward_stdin(streams.input), forward_resizes(resize));
+        let _ = tokio::join!(forward_stdin(input), forward_resizes(resize));
         std::future::pending().await
     };
     tokio::select! {
-        shown = show_output(streams.output) => shown,
+        shown = show_output(output) => shown,
         never = forward_input => never,
     }
 }
 
-async fn show_output(
-    mut output: impl Stream<Item = Result<LogOutput, bollard::errors::Error>> + Unpin,
-) -> Result<()> {
+async fn show_output(mut output: impl Stream<Item = Result<Printed>> + Unpin) -> Result<()> {
     let mut stdout = tokio::io::stdout();
     let mut stderr = tokio::io::stderr();
     while let Some(chunk) = output.try_next().await? {
         match chunk {
-            LogOutput::StdErr { message } => write_now(&mut stderr, &message).await?,
-            other => write_now(&mut stdout, &other.into_bytes()).await?,
+            Printed::Error(bytes) => write_now(&mut stderr, &bytes).await?,
+            Printed::Out(bytes) => write_now(&mut stdout, &bytes).await?,
         }
     }
     Ok(())

@@ -1,0 +1,146 @@
+//! Each thing that a cluster may refuse holds only its own work, with the cluster's reason.
+
+use crate::support::cluster::Namespace;
+use crate::support::{Lab, has, wait_until};
+
+const AGENTS: &str = "agents: {pod: {SCRIPTED, ENGINE}, script: {SCRIPTED}}";
+
+/// A lab with the agent `pod` on the cluster, and `script` on this machine's engine.
+fn lab_with(namespace: &Namespace, from: &str, to: &str) -> Lab {
+    let lab = namespace.lab(AGENTS);
+    let config = lab.read(".agentlab/config.yaml");
+    let engine = format!(", engine: '{}'}}", namespace.engine());
+    lab.write(".agentlab/config.yaml", &config.replacen(&engine, "}", 1));
+    lab.reconfigure(from, to);
+    lab.script("held", "agent: pod", "touch out");
+    lab.script("free", "agent: script", "touch out");
+    lab
+}
+
+#[track_caller]
+fn wait_for_reason(lab: &Lab, words: &[&str]) {
+    let reason = || lab.task("held")["reason"].to_string();
+    wait_until(words[0], || reason().contains(words[0]));
+    let reason = lab.expect("held", "waiting");
+    for part in words {
+        has(&reason, part);
+    }
+    lab.wait_for("free", "review");
+    assert!(lab.history("held").is_empty());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_wrong_context_missing_rights_a_strict_namespace_and_a_full_quota_are_each_named() {
+    let namespace = Namespace::new();
+    let lab = lab_with(&namespace, "kubernetes://test/", "kubernetes://tset/");
+    let _daemon = lab.up();
+    wait_for_reason(&lab, &["has no context `tset`, only: test"]);
+
+    lab.reconfigure(&format!("tset/{}", namespace.name), "test/default");
+    wait_for_reason(&lab, &["is forbidden", "agentlab doctor"]);
+    has(lab.run(&["doctor"]).stdout, "may not create pods/exec");
+
+    let label = |value: &str| {
+        let label = format!("pod-security.kubernetes.io/enforce={value}");
+        namespace
+            .kubectl(&["label", "--overwrite", "namespace", &namespace.name, &label])
+            .ok()
+    };
+    label("baseline");
+    lab.reconfigure("test/default", &format!("test/{}", namespace.name));
+    wait_for_reason(
+        &lab,
+        &["violates PodSecurity", "NET_ADMIN", "enforce=privileged"],
+    );
+
+    namespace
+        .kubectl(&["create", "quota", "full", "--hard=pods=0"])
+        .ok();
+    label("privileged");
+    lab.run(&["resume"]).ok();
+    wait_for_reason(
+        &lab,
+        &["exceeded quota: full", "raise the namespace's quota"],
+    );
+
+    namespace.kubectl(&["delete", "quota", "full"]).ok();
+    lab.run(&["resume"]).ok();
+    lab.wait_for("held", "review");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_with_no_node_and_a_claim_with_no_volume_are_each_named() {
+    let namespace = Namespace::new();
+    let lab = lab_with(&namespace, "storage_class: ", "storage_class: no-");
+    let _daemon = lab.up();
+    wait_for_reason(
+        &lab,
+        &["has no volume", "not found", "kubernetes.storage_class"],
+    );
+
+    namespace
+        .kubectl(&["delete", "pvc", "--all", "--wait=false"])
+        .ok();
+    namespace.delete_pods("workspace");
+    lab.reconfigure(
+        "storage_class: no-",
+        "node_selector: {pool: none}, storage_class: ",
+    );
+    wait_for_reason(
+        &lab,
+        &["didn't match Pod's node affinity/selector", "node_selector"],
+    );
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_image_that_cannot_be_pushed_or_pulled_is_named() {
+    let namespace = Namespace::new();
+    // Only this machine's own network has this registry, so the node cannot pull from it.
+    let port = crate::support::servers::free_port();
+    let lab = lab_with(&namespace, "localhost:15000", &format!("localhost:{port}"));
+    let _daemon = lab.up();
+    wait_for_reason(&lab, &["cannot be pushed", "docker login"]);
+
+    let listen = format!("TCP-LISTEN:{port},bind=127.0.0.1,fork");
+    let mut relay = lab
+        .command("socat")
+        .args([&listen, "TCP:127.0.0.1:15000"])
+        .spawn()
+        .unwrap();
+    lab.run(&["resume"]).ok();
+    let outcome = std::panic::catch_unwind(|| {
+        wait_for_reason(
+            &lab,
+            &["the image cannot be pulled", "kubernetes.pull_secrets"],
+        );
+    });
+    relay.kill().unwrap();
+    relay.wait().unwrap();
+    outcome.unwrap();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn no_agent_starts_in_a_pod_that_keeps_its_network() {
+    let namespace = Namespace::new();
+    let lab = lab_with(&namespace, "kubernetes: {", "kubernetes: {idle: 1h, ");
+    lab.run(&["doctor", "--fix"]).ok();
+    // This is the same pod, as a cluster that skips the removal would run it.
+    let mut pod = namespace.pods("workspace").remove(0);
+    namespace.delete_pods("workspace");
+    pod["spec"]["containers"][0]["command"] =
+        serde_json::json!(["/usr/local/bin/agentlab-guest", "--version"]);
+    pod["metadata"]["resourceVersion"].take();
+    pod["metadata"]["uid"].take();
+    namespace.apply(&pod.to_string());
+
+    let _daemon = lab.up();
+    wait_for_reason(
+        &lab,
+        &["network cannot be removed", "it has the interface eth0"],
+    );
+    assert!(lab.json(&["scan"])["score"].as_u64() < Some(100));
+}

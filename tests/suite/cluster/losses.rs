@@ -1,0 +1,68 @@
+//! Pods that are deleted or evicted, and daemons that die.
+
+use super::SCRIPT_AND_PRODUCTION;
+use crate::projects::forges::crashes::crash;
+use crate::support::cluster::Namespace;
+use crate::support::{has, wait_until};
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_lost_pod_loses_no_work_and_repeats_no_plan() {
+    let namespace = Namespace::new();
+    let lab = namespace.lab(SCRIPT_AND_PRODUCTION);
+    lab.reconfigure("agents:", "retry: {wait: 1s}\nagents:");
+    let script = "if [ -e draft ]; then echo second >>draft; else echo first | tee draft; sleep 600; fi; exit";
+    lab.script("work", "", script);
+    let _daemon = lab.up();
+    lab.wait_for_log("work", "first");
+    namespace.delete_pods("workspace");
+    lab.wait_for("work", "review");
+    assert_eq!(lab.on_branch("work", "draft"), "first\nsecond");
+
+    lab.plan("slow", "echo ran | tee -a /srv/log; sleep 600");
+    lab.approve(&["--trunk"]);
+    lab.wait_for_log("plans/slow.md", "ran");
+    namespace.delete_pods("execution");
+    wait_until("it is unknown", || {
+        lab.executions().concat().contains("unknown")
+    });
+    assert_eq!(lab.effects(), "ran\n");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_plan_runs_once_wherever_its_daemon_dies_and_its_verdict_outlasts_the_pod() {
+    let namespace = Namespace::new();
+    let lab = namespace.lab(SCRIPT_AND_PRODUCTION);
+    let mut expected = String::new();
+    for (number, point) in [
+        "before journal write#1",
+        "before plan container start#1",
+        "before plan start#1",
+        "after plan start#1",
+    ]
+    .iter()
+    .enumerate()
+    {
+        lab.plan(
+            &format!("p{number}"),
+            &format!("echo {number} | tee -a /srv/log"),
+        );
+        lab.approve(&["--trunk"]);
+        crash(&lab, point);
+        lab.up_once();
+        expected += &format!("{number}\n");
+        assert_eq!(lab.effects(), expected, "{point}");
+        let log = lab.run(&["logs", &format!("plans/p{number}.md")]).ok();
+        assert_eq!(log.matches("== step 1 of 1").count(), 1, "{log}");
+        has(log, "succeeded");
+    }
+    lab.plan("fails", "exit 9");
+    lab.approve(&["--trunk"]);
+    lab.up_once();
+    has(
+        lab.run(&["logs", "plans/fails.md"]).ok(),
+        "failed: exit code 9",
+    );
+    assert_eq!(namespace.pods("execution").len(), 0);
+}
