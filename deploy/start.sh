@@ -1,0 +1,30 @@
+#!/bin/sh
+# Starts the daemon in its image, with these arguments for `agentlab up`. The first start clones the
+# control repo onto the volume.
+set -eu
+umask 077
+mkdir -p "$HOME/.ssh" "$HOME/.docker"
+
+# ssh refuses a key that others can read, and git and docker write beside their files.
+copy_if_there() {
+  [ ! -e "/etc/agentlab/$1" ] || install -m 600 "/etc/agentlab/$1" "$HOME/$2"
+}
+copy_if_there git/id .ssh/id_ed25519
+copy_if_there git/known_hosts .ssh/known_hosts
+copy_if_there git/git-credentials .git-credentials
+copy_if_there registry/config.json .docker/config.json
+git config --global credential.helper store
+git config --global user.name >/dev/null || git config --global user.name agentlab
+git config --global user.email >/dev/null || git config --global user.email daemon@agentlab.invalid
+
+if [ ! -e /data/control ]; then
+  : "${CONTROL_REPO_URL:?set it to the control repo}"
+  : "${CONTROL_REPO_ROOT:?set it to the root that agentlab verify shows on a machine that you trust}"
+  # A start that is cut short leaves no half of a clone in its place.
+  rm -rf /data/cloning
+  git clone --quiet -- "$CONTROL_REPO_URL" /data/cloning
+  agentlab -C /data/cloning trust --yes --remote origin "$CONTROL_REPO_ROOT"
+  mv /data/cloning /data/control
+fi
+cd /data/control
+exec agentlab up --listen 0.0.0.0:7411 "$@"
