@@ -44,3 +44,7 @@ pub use broker::passes_the_check_of_reach;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use planner::decide::fixture::time_a_large_board;
+
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;

@@ -35,6 +35,8 @@ pub struct DaemonFeed {
     /// A sentence for each task, execution or integration that the loop keeps failing at.
     failures: Mutex<Vec<String>>,
     fetch_request: Notify,
+    /// When the loop last began a turn, whatever came of it.
+    active_at: Mutex<Option<Instant>>,
 }
 
 impl DaemonFeed {
@@ -57,6 +59,15 @@ impl DaemonFeed {
         *published = failures;
         drop(published);
         self.latest.send_modify(|_| ());
+    }
+
+    pub fn note_activity(&self) {
+        *self.active_at.lock() = Some(Instant::now());
+    }
+
+    /// `None` until the loop has begun.
+    pub fn active_at(&self) -> Option<Instant> {
+        *self.active_at.lock()
     }
 
     pub fn failures(&self) -> Vec<String> {

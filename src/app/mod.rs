@@ -2,6 +2,7 @@
 
 pub mod approve;
 pub mod attachments;
+pub mod backup;
 pub mod board;
 pub mod briefing;
 pub mod by_hand;

@@ -35,6 +35,9 @@ fn crash_if_asked(side: &str, effect: &str) {
 
     static TIMES_REACHED: AtomicUsize = AtomicUsize::new(0);
 
+    #[cfg(test)]
+    in_process::count_down();
+
     let setting = std::env::var("AGENTLAB_CRASH_AT").unwrap_or_default();
     let Some(wanted_time) = setting.strip_prefix(&format!("{side} {effect}#")) else {
         return;
@@ -42,5 +45,30 @@ fn crash_if_asked(side: &str, effect: &str) {
     let times_reached = TIMES_REACHED.fetch_add(1, Ordering::Relaxed) + 1;
     if wanted_time.parse() == Ok(times_reached) {
         let _ = kill_process(getpid(), Signal::KILL);
+    }
+}
+
+/// Lets a unit test end a daemon at a fail point, without ending its own process.
+#[cfg(all(test, debug_assertions))]
+pub mod in_process {
+    use std::cell::Cell;
+
+    /// What the thread unwinds with.
+    pub struct Crash;
+
+    thread_local! {
+        static POINTS_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
+    }
+
+    /// This thread passes so many fail points, and unwinds at each one after them.
+    pub fn crash_after(points: Option<usize>) {
+        POINTS_LEFT.set(points);
+    }
+
+    pub(super) fn count_down() {
+        match POINTS_LEFT.get() {
+            Some(0) if !std::thread::panicking() => std::panic::resume_unwind(Box::new(Crash)),
+            left => POINTS_LEFT.set(left.map(|left| left.saturating_sub(1))),
+        }
     }
 }

@@ -55,6 +55,8 @@ pub use self::operator_notes::OperatorNotes;
 pub use self::refusals::{FURTHEST_RESET, Refusal};
 pub use self::subscription::Subscription;
 pub use self::tools::Goal;
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::{shell::actions as shell_actions, usage::Scanner as UsageScanner};
 
 /// The pipe to the guest has room for only so many connections, so an idle one is closed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);

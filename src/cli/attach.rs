@@ -10,7 +10,7 @@ use super::{EXIT_HUNG_UP, GlobalArgs, block_on, overview, passed_on, progress};
 use crate::agents::SHELL;
 use crate::app::by_hand::{ByHandRequest, RunByHand};
 use crate::app::workspace_lease::WorkspaceLease;
-use crate::daemon::{self, Options};
+use crate::daemon::{self, IfOwned, Options};
 use crate::model::names::Name;
 use crate::planner::decide::WorkspaceId;
 use crate::protocol::{GUEST, REPO_DIR};
@@ -130,7 +130,7 @@ async fn work_on_task(global: &GlobalArgs, args: &Args, task: &str) -> Result<Ex
 async fn run_own_daemon(global: &GlobalArgs, secrets: Secrets) -> Result<()> {
     let options = Options {
         once: true,
-        take_over: false,
+        if_owned: IfOwned::Refuse,
         secrets,
         only_by_hand: true,
         address: None,

@@ -3,11 +3,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::changes::print_diffs;
-use super::terminal::{BOLD, DIM, local_time, paint, say};
+use super::terminal::{BOLD, DIM, RED, local_time, paint, say};
 use super::{GlobalArgs, json};
 use crate::app::report::{Audit, AuditSearch, Audited, Execution, changes_of};
 use crate::base::text;
 use crate::model::values::Moment;
+
+const TIME_FORMAT: &str = "%Y-%m-%d %H:%M %Z";
 
 /// Export who approved what, and what ran
 ///
@@ -52,6 +54,10 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
                 print_diffs(&control.repo, &changes)?;
             }
         }
+        for tampering in &audit.tampering {
+            let at = local_time(tampering.noticed_at, TIME_FORMAT);
+            say!("{at}  {}", paint(RED, tampering.describe()));
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -60,7 +66,7 @@ fn print_approval(approval: &Audited) {
     let signed = &approval.signed;
     say!(
         "{}  {}  {}",
-        local_time(signed.at, "%Y-%m-%d %H:%M %Z"),
+        local_time(signed.at, TIME_FORMAT),
         paint(BOLD, signed.commit.short()),
         text::short(&approval.subject, 100)
     );

@@ -20,7 +20,7 @@ const GROUPS: [Group; 9] = [
     },
     Group {
         heading: "Run the daemon",
-        commands: &["up", "pause", "resume", "down"],
+        commands: &["up", "pause", "resume", "drain", "down"],
     },
     Group {
         heading: "Give agents work",
@@ -50,7 +50,9 @@ const GROUPS: [Group; 9] = [
     },
     Group {
         heading: "Check and maintain",
-        commands: &["doctor", "check", "verify", "audit", "scan", "sweep"],
+        commands: &[
+            "doctor", "check", "verify", "audit", "scan", "sweep", "backup", "restore",
+        ],
     },
     Group {
         heading: "Set up your shell",

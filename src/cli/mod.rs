@@ -7,6 +7,7 @@ mod approval_preview;
 mod approve;
 mod attach;
 mod audit;
+mod backup;
 mod brief;
 mod cancel;
 mod catalog;
@@ -20,6 +21,7 @@ mod decline;
 mod demo;
 mod doctor;
 mod down;
+mod drain;
 mod endorse;
 mod evidence;
 mod exec;
@@ -41,6 +43,7 @@ mod progress;
 mod project;
 mod promote;
 mod report;
+mod restore;
 mod resume;
 mod retry;
 mod review;
@@ -139,6 +142,9 @@ enum Command {
     Sweep(sweep::Args),
     Trust(trust::Args),
     Doctor(doctor::Args),
+    Backup(backup::Args),
+    Restore(restore::Args),
+    Drain(drain::Args),
     Down(down::Args),
     Demo(demo::Args),
     Completions(completions::Args),
@@ -191,6 +197,9 @@ pub fn main() -> ExitCode {
         Command::Sweep(args) => sweep::run(&global, args),
         Command::Trust(args) => trust::run(&global, args),
         Command::Doctor(args) => doctor::run(&global, args),
+        Command::Backup(args) => backup::run(&global, args),
+        Command::Restore(args) => restore::run(args),
+        Command::Drain(args) => drain::run(&global, args),
         Command::Down(args) => down::run(&global, args),
         Command::Demo(args) => demo::run(args),
         Command::Completions(args) => completions::run(args),

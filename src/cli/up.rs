@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{GlobalArgs, block_on, daemon_log, progress};
 use crate::app::daemon_feed::DaemonFeed;
 use crate::base::problem::refuse;
-use crate::daemon::{self, Options};
+use crate::daemon::{self, IfOwned, Options};
 use crate::store::secrets::Secrets;
 use crate::web::{self, AppState};
 
@@ -26,6 +26,9 @@ pub struct Args {
     /// Take the ledger from another machine's daemon, which must have stopped
     #[arg(long)]
     take_over: bool,
+    /// Wait while another machine's daemon renews its lease, and take over when it stops
+    #[arg(long, conflicts_with_all = ["once", "take_over"])]
+    standby: bool,
     /// Where to serve the console, the API, /metrics and the webhooks [default: 127.0.0.1:7411, if
     /// that is free; none with --once]
     #[arg(long, value_name = "ADDR")]
@@ -33,6 +36,18 @@ pub struct Args {
     /// Log one JSON object a line
     #[arg(long)]
     json: bool,
+}
+
+impl Args {
+    fn if_owned(&self) -> IfOwned {
+        if self.standby {
+            IfOwned::StandBy
+        } else if self.take_over {
+            IfOwned::TakeOver
+        } else {
+            IfOwned::Refuse
+        }
+    }
 }
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7411";
@@ -53,7 +68,7 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let web_state = AppState::new(control.state_dir.clone(), secrets.clone(), feed.clone());
     let options = Options {
         once: args.once,
-        take_over: args.take_over,
+        if_owned: args.if_owned(),
         secrets,
         only_by_hand: false,
         address: listener.as_ref().map(TcpListener::local_addr).transpose()?,

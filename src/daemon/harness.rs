@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tempfile::TempDir;
 
-use super::{Options, up_on};
+use super::{IfOwned, Options, up_on};
 use crate::app::approve::{Action, ApprovalPreview, ApprovalRequest};
 use crate::app::board::Board;
 use crate::app::control_repo::ControlRepo;
@@ -24,7 +24,7 @@ use crate::store::StateDir;
 use crate::store::secrets::Secrets;
 
 /// A test that takes this long is stuck. It is no measure of speed.
-const STUCK_TIMEOUT: Duration = Duration::from_secs(120);
+const STUCK_TIMEOUT: Duration = Duration::from_secs(300);
 
 const OPERATOR: &str = "operator@example.com";
 
@@ -206,7 +206,7 @@ impl Harness {
     async fn daemon(&self, once: bool) -> Result<()> {
         let options = Options {
             once,
-            take_over: false,
+            if_owned: IfOwned::Refuse,
             secrets: Secrets::default(),
             only_by_hand: false,
             address: None,
@@ -231,6 +231,11 @@ impl Harness {
         assert!(output.status.success(), "{program} {arguments:?}: {stderr}");
         String::from_utf8_lossy(&output.stdout).trim_end().into()
     }
+}
+
+/// A number that a longer run of a test takes from the environment.
+pub fn setting(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |value| value.parse().unwrap())
 }
 
 /// Lets the daemon work until the condition holds. Use it inside [`Harness::with_daemon`].

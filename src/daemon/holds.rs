@@ -15,6 +15,9 @@ use crate::store::secrets::Secrets;
 const CANNOT_CLAIM: &str = "a plan starts only once the remote has accepted the claim to it, and \
                             the ledger cannot be pushed there; the daemon's log says why";
 
+const LEASE_RAN_OUT: &str = "the daemon's lease cannot be renewed on the remote, so a standby may have \
+                             taken over; the daemon's log says why";
+
 impl Daemon {
     /// Where several causes hold one agent or target, the last one here is the one that is shown.
     pub(super) fn current_holds(&mut self, approval: &Approved, now: Timestamp) -> Result<Holds> {
@@ -38,6 +41,12 @@ impl Daemon {
         for (name, agent) in &config.agents {
             if let Err(error) = require_secrets(config, &agent.value, secrets) {
                 holds.agents.insert(name.clone(), one_line(&error));
+            }
+        }
+
+        if self.integrations.remote.error().is_some() && self.may_have_been_replaced() {
+            for name in config.agents.keys() {
+                holds.agents.insert(name.clone(), LEASE_RAN_OUT.into());
             }
         }
 

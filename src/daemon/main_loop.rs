@@ -12,6 +12,7 @@ use super::Daemon;
 use super::schedule::Item;
 use super::wakeups::Wakeup;
 use crate::base::clock;
+use crate::base::problem::one_line;
 use crate::store::mask::DAEMON_LOG;
 
 /// The longest sleep. File events get lost on network and shared folders.
@@ -29,6 +30,8 @@ impl Daemon {
     pub(super) async fn run(mut self) -> Result<()> {
         let mut last_push_deadline = None;
         loop {
+            self.options.feed.note_activity();
+            self.follow_drain();
             let result = self.make_pass();
             if result.is_err() && self.ownership.is_lost(&self.control) {
                 return result.map(drop);
@@ -67,6 +70,16 @@ impl Daemon {
         !self.options.once && !self.is_stopping
     }
 
+    fn follow_drain(&mut self) {
+        if !self.is_draining && self.control.state_dir.is_draining() {
+            info!("draining: nothing new starts, and I stop once the work in progress has ended");
+            self.is_draining = true;
+        }
+        if self.is_draining && !self.has_work_in_containers() {
+            self.is_stopping = true;
+        }
+    }
+
     fn has_work_in_containers(&self) -> bool {
         self.runs.any_active() || self.executions.any_running()
     }
@@ -92,6 +105,11 @@ impl Daemon {
             info!("nothing more can be done now");
         }
         self.background.shutdown().await;
+        let lease = &self.integrations.remote.lease;
+        if let Err(error) = lease.release(&self.control.repo, LAST_PUSH_TIMEOUT).await {
+            let cause = one_line(&error);
+            warn!("the lease was not released ({cause}), so a standby waits until it runs out");
+        }
         self.schedule.into_result()
     }
 

@@ -16,6 +16,8 @@ mod harness;
 mod holds;
 mod integrations;
 mod kept_folders;
+mod launch;
+mod ledger_lease;
 mod main_loop;
 mod memory;
 mod notifications;
@@ -33,10 +35,12 @@ mod run;
 mod run_start;
 mod runs;
 mod schedule;
+mod standby;
 mod startup;
 mod state_log;
 mod steps;
 mod sweep;
+mod tampering;
 mod task_records;
 mod telegram_listeners;
 #[cfg(test)]
@@ -59,6 +63,7 @@ use tokio::task::JoinSet;
 use self::event::Event;
 use self::executions::Executions;
 use self::integrations::Integrations;
+use self::launch::WaitingRun;
 use self::memory::IdleMemory;
 use self::ownership::Ownership;
 use self::probes::Probes;
@@ -66,8 +71,10 @@ use self::projects::Projects;
 pub use self::pushes::seed_remote;
 use self::runs::Runs;
 use self::schedule::Schedule;
+use self::standby::Standby;
 use self::state_log::StateChangeLogger;
 pub use self::sweep::Sweep;
+use self::tampering::TamperingWatch;
 use self::tickets::Tickets;
 use self::wakeups::Wakeups;
 use self::workspaces::Workspaces;
@@ -79,11 +86,19 @@ use crate::store::Database;
 use crate::store::lease::Lease;
 use crate::store::secrets::Secrets;
 
+/// What a daemon does if the ledger is another machine's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfOwned {
+    Refuse,
+    TakeOver,
+    /// It takes over once the owner's lease has run out.
+    StandBy,
+}
+
 pub struct Options {
     /// Exit once nothing more can be done.
     pub once: bool,
-    /// Take the ledger from another machine's daemon.
-    pub take_over: bool,
+    pub if_owned: IfOwned,
     pub secrets: Secrets,
     /// Start nothing but the runs that people have leases for.
     pub only_by_hand: bool,
@@ -96,6 +111,7 @@ struct Daemon {
     control: ControlRepo,
     options: Options,
     ownership: Ownership,
+    tampering: TamperingWatch,
     engines: Engines,
     wakeups: Wakeups,
     schedule: Schedule,
@@ -103,6 +119,7 @@ struct Daemon {
     background: JoinSet<Event>,
     workspaces: Workspaces,
     runs: Runs,
+    waiting_runs: Vec<WaitingRun>,
     executions: Executions,
     probes: Probes,
     projects: Projects,
@@ -116,10 +133,13 @@ struct Daemon {
     failed_rebases: HashMap<TaskId, Sha>,
     /// How long the latest pass took to read its boards.
     reading_time: Duration,
+    /// It starts nothing new, and stops once its runs and plans have ended.
+    is_draining: bool,
     is_stopping: bool,
 }
 
-/// Runs the daemon until it is stopped. `on_started` is called once it is the repo's only daemon.
+/// Runs the daemon until it is stopped. `on_started` is called once it is the repo's only daemon,
+/// or is standing by.
 ///
 /// The loop blocks on git and the database. The future is not `Send`, so it cannot be spawned: it
 /// stays on the thread that calls `block_on`, apart from the workers that carry model streams.
@@ -136,12 +156,22 @@ pub async fn up(
 /// As [`up`], with the containers on these engines.
 async fn up_on(
     engines: Engines,
-    control: ControlRepo,
+    mut control: ControlRepo,
     options: Options,
     on_started: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let _lock = control.state_dir.lock()?;
-    let daemon = Daemon::start(engines, control, options, on_started).await?;
+    let mut wakeups = Wakeups::new(&control)?;
+    if options.if_owned != IfOwned::StandBy {
+        let daemon = Daemon::start(engines, control, options, wakeups, on_started).await?;
+        return daemon.run().await;
+    }
+    let standby = Standby::new(&mut control, &options.feed)?;
+    on_started()?;
+    if standby.wait(&mut wakeups).await.is_break() {
+        return Ok(());
+    }
+    let daemon = Daemon::start(engines, control, options, wakeups, || Ok(())).await?;
     daemon.run().await
 }
 

@@ -7,7 +7,7 @@
 use anyhow::{Result, bail};
 use tracing::{info, warn};
 
-use super::database_of;
+use super::{IfOwned, database_of};
 use crate::app::board::Trunk;
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::refuse;
@@ -35,7 +35,7 @@ pub struct Ownership {
 
 impl Ownership {
     /// Makes this machine the ledger's owner, and gives it a journal if it has none.
-    pub fn take(control: &mut ControlRepo, take_over: bool) -> Result<Self> {
+    pub fn take(control: &mut ControlRepo, if_owned: IfOwned) -> Result<Self> {
         if let Some(cause) = control.repo.branch_in_the_way(ledger::FOLDER) {
             bail!("{cause}");
         }
@@ -48,12 +48,18 @@ impl Ownership {
         let host_id = database.host_id()?;
         let owner = control.ledger.daemon.clone();
         let is_another_machines = !owner.host.is_empty() && owner.host != host_id;
-        if is_another_machines && !take_over {
+        // A standby has taken the remote's ledger by now, unless the remote had none.
+        let may_take_over = match if_owned {
+            IfOwned::Refuse => false,
+            IfOwned::TakeOver => true,
+            IfOwned::StandBy => control.repo.remote_branch(ledger::BRANCH).is_none(),
+        };
+        if is_another_machines && !may_take_over {
             let branch = ledger::BRANCH;
             let other = &owner.host_name;
             refuse!(
                 "{branch} belongs to another daemon, last run on {other}",
-                "make sure that it has stopped for good, then pass --take-over"
+                "make sure that it has stopped for good, then pass --take-over; or pass --standby"
             );
         }
 
@@ -68,10 +74,9 @@ impl Ownership {
             info!("this machine's journal starts now: nothing approved so far will run here");
         }
 
-        let system = rustix::system::uname();
         let mut ownership = Self {
             host_id,
-            host_name: system.nodename().to_string_lossy().into_owned(),
+            host_name: host_name(),
             process: text::random_hex(8)?,
             previous_process: owner.process,
             has_announced: false,
@@ -171,6 +176,11 @@ impl Ownership {
         }
         Ok(())
     }
+}
+
+pub fn host_name() -> String {
+    let system = rustix::system::uname();
+    system.nodename().to_string_lossy().into_owned()
 }
 
 /// Brings the ledger's branch back if somebody has deleted it.

@@ -46,12 +46,14 @@ impl Daemon {
         let last = self.act_until_nothing_is_left()?;
         let board = Arc::new(last.board);
         let now = last.read_at;
+        self.launch_accepted_runs(now)?;
         self.forget_failures_without_work(&board);
         self.reconcile_tickets(&board, now);
         self.reconcile_probes(&board, now);
 
         let control = &self.control;
         self.schedule.attempt(Item::SpareLedger, now, || {
+            self.tampering.check_here(control, now)?;
             control.ledger.keep_spare(&control.repo)
         });
         let context = PassContext {
@@ -64,14 +66,27 @@ impl Daemon {
         };
         self.integrations
             .reconcile(&context, &mut self.schedule, &mut self.background);
-        if !self.is_stopping && !self.options.only_by_hand {
+        if !self.is_stopping && self.may_start_work() {
             self.schedule.reconcile(Item::Projects, now, || {
                 self.projects.start_visits(&context, &mut self.background)
             });
         }
-        self.close_idle_workspaces(now);
-        self.sweep_if_due(&board, now);
+        // The containers may be a standby's by now.
+        if !self.may_have_been_replaced() {
+            self.close_idle_workspaces(now);
+            self.sweep_if_due(&board, now);
+        }
         Ok(last.wake_at)
+    }
+
+    /// Whether it may start anything that no person is waiting for at a terminal.
+    pub(super) fn may_start_work(&self) -> bool {
+        !self.options.only_by_hand && !self.is_draining && !self.may_have_been_replaced()
+    }
+
+    pub(super) fn may_have_been_replaced(&self) -> bool {
+        let lease = &self.integrations.remote.lease;
+        lease.has_run_out(&self.control.repo)
     }
 
     /// Reads what the pass itself cannot change, and so need not read for each board.
@@ -81,6 +96,10 @@ impl Daemon {
         restore_ledger(control)?;
         // During a fetch, the remote's refs are half old and half new.
         if !remote.is_busy() {
+            self.schedule.attempt(Item::RemoteTampering, now, || {
+                self.tampering
+                    .check_remote(control, &self.ownership.process, now)
+            });
             remote.take_in_ledger(control)?;
             let mut failures = Vec::new();
             self.schedule.attempt(Item::FetchedBranches, now, || {
@@ -95,6 +114,9 @@ impl Daemon {
                 }
             }
         }
+        self.schedule.attempt(Item::LocalTampering, now, || {
+            self.tampering.check_here(control, now)
+        });
         self.options.secrets.refresh(&control.state_dir)?;
         let spent_in_chats = database_of(control)?.spend(chat::ACCOUNTS)?;
         control.spend.lock().catch_up(spent_in_chats);
@@ -139,6 +161,10 @@ impl Daemon {
         restore_ledger(&self.control)?;
         self.control.ledger.refresh(&self.control.repo)?;
         self.ownership.require(&self.control)?;
+        self.schedule.attempt(Item::TamperingRecords, now, || {
+            self.tampering
+                .record(&mut self.control, &mut self.ownership)
+        });
         self.runs
             .record_ends(&mut self.control, &mut self.schedule, now);
 
@@ -200,7 +226,7 @@ impl Daemon {
             executions: &board.executions,
             workspaces,
             leases: &self.leases,
-            only_by_hand: self.options.only_by_hand,
+            only_by_hand: self.options.only_by_hand || self.is_draining,
             warm,
             runs,
             executing: self.executions.phases(&self.control, board, remote)?,

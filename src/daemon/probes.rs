@@ -62,7 +62,7 @@ impl Daemon {
         if self.record_probes(board)? {
             return Ok(Some(now));
         }
-        if self.is_stopping || board.trunk.halt.is_some() {
+        if self.is_stopping || !self.may_start_work() || board.trunk.halt.is_some() {
             return Ok(None);
         }
         follow_ups::request_diagnoses(&self.control, board, now)?;

@@ -2,10 +2,11 @@
 
 use std::pin::Pin;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::ledger_lease::Renewal;
 use super::pushes::{BranchPush, is_work_branch};
 use crate::base::fail_points;
 use crate::git::Repo;
@@ -17,6 +18,9 @@ const BRANCH_TIMEOUT_FACTOR: u32 = 10;
 const SLOW_PUSH_DIVISOR: u32 = 6;
 
 pub struct Exchange {
+    renewal: Option<Renewal>,
+    /// No push but the first begins after this, so that the lease is renewed in time.
+    deadline: Option<Instant>,
     pushes: Vec<PushCommand>,
     fetch: Command,
     timeout: Duration,
@@ -30,6 +34,8 @@ struct PushCommand {
 }
 
 pub struct ExchangeResult {
+    /// When the lease now runs out, if a renewal was tried.
+    pub renewal: Option<Result<Instant>>,
     pub pushes: Vec<PushResult>,
     pub slow_push: Option<SlowPush>,
     pub fetch: Result<()>,
@@ -48,7 +54,12 @@ pub struct SlowPush {
 
 impl Exchange {
     /// Each branch is pushed by itself, since a hook refuses a push as a whole.
-    pub fn new(repo: &Repo, pushes: Vec<BranchPush>) -> Result<Self> {
+    pub fn new(
+        repo: &Repo,
+        pushes: Vec<BranchPush>,
+        renewal: Option<Renewal>,
+        deadline: Option<Instant>,
+    ) -> Result<Self> {
         let mut commands = Vec::new();
         for BranchPush { branch, push } in pushes {
             commands.push(PushCommand {
@@ -58,6 +69,8 @@ impl Exchange {
             });
         }
         Ok(Self {
+            renewal,
+            deadline,
             pushes: commands,
             fetch: repo.fetch_command()?,
             timeout: repo.remote_timeout(),
@@ -65,11 +78,24 @@ impl Exchange {
     }
 
     /// The first push that is slow ends the pushing, and is handed back unfinished.
-    pub async fn perform(self) -> ExchangeResult {
+    pub async fn perform(mut self) -> ExchangeResult {
         let timeout = self.timeout;
+        let mut renewal = None;
+        if let Some(Renewal { push, holds_until }) = self.renewal {
+            let result = unattended(push, timeout).await;
+            // A standby may have taken over, and the branches are then its to push.
+            if result.is_err() {
+                self.pushes.clear();
+            }
+            renewal = Some(result.map(|()| holds_until));
+        }
         let mut pushes = Vec::new();
         let mut slow_push = None;
         for command in self.pushes {
+            let is_late = self.deadline.is_some_and(|time| time <= Instant::now());
+            if is_late && !pushes.is_empty() {
+                break;
+            }
             let branch = command.branch;
             let push_timeout = if is_work_branch(&branch) {
                 timeout * BRANCH_TIMEOUT_FACTOR
@@ -86,6 +112,7 @@ impl Exchange {
                 && let Err(error) = unattended(command.probe, timeout).await
             {
                 return ExchangeResult {
+                    renewal,
                     pushes,
                     slow_push: None,
                     fetch: Err(error),
@@ -94,6 +121,7 @@ impl Exchange {
             pushes.push(PushResult { branch, result });
         }
         ExchangeResult {
+            renewal,
             pushes,
             slow_push,
             fetch: unattended(self.fetch, timeout).await,

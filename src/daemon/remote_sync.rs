@@ -12,6 +12,7 @@ use tracing::{info, warn};
 
 use super::Event;
 use super::integrations::PassContext;
+use super::ledger_lease::LedgerLease;
 use super::pushes::{BranchPush, PushPlanner, is_work_branch};
 use super::remote_exchange::{Exchange, ExchangeResult, PushResult};
 use crate::app::control_repo::ControlRepo;
@@ -39,13 +40,15 @@ pub struct RemoteSync {
     /// Branches whose push has outlasted its exchange.
     slow: BTreeSet<String>,
     planner: PushPlanner,
+    pub lease: LedgerLease,
     /// When the remote last took every fetch and push.
     pub synced_at: Timestamp,
 }
 
 impl RemoteSync {
-    pub fn new(now: Timestamp) -> Self {
-        Self {
+    pub fn new(now: Timestamp) -> Result<Self> {
+        Ok(Self {
+            lease: LedgerLease::new()?,
             is_busy: false,
             poll_at: now,
             error: None,
@@ -56,7 +59,7 @@ impl RemoteSync {
             slow: BTreeSet::new(),
             planner: PushPlanner::default(),
             synced_at: now,
-        }
+        })
     }
 
     /// A new machine must see whose ledger it is, and all that has been done, before it decides.
@@ -142,7 +145,7 @@ impl RemoteSync {
         self.is_ledger_stuck
     }
 
-    /// Starts an exchange if one is due, and otherwise returns when the next poll is.
+    /// Starts an exchange if one is due, and otherwise returns when the next one is.
     ///
     /// `request_commit` is a commit from the inbox, to be pushed as the head of trunk.
     pub fn start_exchange(
@@ -167,14 +170,22 @@ impl RemoteSync {
             });
         }
         pushes.retain(|push| !self.slow.contains(&push.branch));
-        if pushes.is_empty() && !is_poll {
-            return Ok(context.is_resident.then_some(self.poll_at));
+        let settings = &trunk.approved.config.remote;
+        let renewal = self
+            .lease
+            .start_renewal(repo, settings.lease.0, context.now)?;
+        if renewal.is_none() && self.lease.has_run_out(repo) {
+            pushes.clear();
+        }
+        if pushes.is_empty() && !is_poll && renewal.is_none() {
+            let poll_at = context.is_resident.then_some(self.poll_at);
+            return Ok(poll_at.into_iter().chain(self.lease.renew_at(repo)).min());
         }
 
-        let exchange = Exchange::new(repo, pushes)?;
+        let deadline = self.lease.exchange_deadline(repo, context.now);
+        let exchange = Exchange::new(repo, pushes, renewal, deadline)?;
         if self.is_poll_due(context.now) {
-            let interval = trunk.approved.config.remote.poll.0;
-            self.poll_at = context.now.saturating_add(interval)?;
+            self.poll_at = context.now.saturating_add(settings.poll.0)?;
         }
         self.is_busy = true;
         background.spawn(async move { Event::Exchange(exchange.perform().await) });
@@ -222,7 +233,14 @@ impl RemoteSync {
             self.slow.insert(push.branch.clone());
             background.spawn(async move { Event::SlowPush(push.finish().await) });
         }
-        self.note_results(exchange.pushes, exchange.fetch, now);
+        let mut pushes = exchange.pushes;
+        if let Some(renewal) = exchange.renewal {
+            pushes.push(PushResult {
+                branch: ledger::lease::BRANCH.into(),
+                result: renewal.map(|until| self.lease.hold_until(until)),
+            });
+        }
+        self.note_results(pushes, exchange.fetch, now);
     }
 
     pub fn finish_slow_push(&mut self, push: PushResult, now: Timestamp) {

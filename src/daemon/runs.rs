@@ -69,6 +69,11 @@ impl Runs {
         self.active.insert(context.task.clone(), run);
     }
 
+    /// Drops a run that never began.
+    pub fn forget(&mut self, task: &TaskId) {
+        self.active.remove(task);
+    }
+
     pub fn stop(&mut self, task: &TaskId, why: Stop) {
         if let Some(run) = self.active.get(task) {
             run.stop.send_replace(Some(why));

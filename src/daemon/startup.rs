@@ -17,6 +17,7 @@ use super::remote_sync::RemoteSync;
 use super::runs::Runs;
 use super::schedule::Schedule;
 use super::state_log::StateChangeLogger;
+use super::tampering::TamperingWatch;
 use super::tickets::Tickets;
 use super::wakeups::Wakeups;
 use super::workspaces::Workspaces;
@@ -36,10 +37,10 @@ impl Daemon {
         engines: Engines,
         mut control: ControlRepo,
         options: Options,
+        wakeups: Wakeups,
         on_started: impl FnOnce() -> Result<()>,
     ) -> Result<Self> {
         control.repo.break_stale_locks()?;
-        let wakeups = Wakeups::new(&control)?;
         options.secrets.refresh(&control.state_dir)?;
         // With several engines, one that is down holds only its own work.
         if uses_only_the_local_engine(&mut control) {
@@ -56,9 +57,9 @@ impl Daemon {
             trust::require_quorums_kept(&control.repo, database, &control.chain)?;
         }
         restore_ledger(&control)?;
-        let mut remote = RemoteSync::new(clock::now());
+        let mut remote = RemoteSync::new(clock::now())?;
         remote.fetch_at_start(&control, clock::now()).await?;
-        let ownership = Ownership::take(&mut control, options.take_over)?;
+        let ownership = Ownership::take(&mut control, options.if_owned)?;
         database_of(&control)?.set_address(options.address)?;
         on_started()?;
 
@@ -100,6 +101,7 @@ impl Daemon {
             background: JoinSet::new(),
             workspaces,
             runs: Runs::default(),
+            waiting_runs: Vec::new(),
             executions: Executions::new(production, ownership.process.clone()),
             probes: Probes::default(),
             projects: Projects::default(),
@@ -110,7 +112,9 @@ impl Daemon {
             leases: Vec::new(),
             failed_rebases: HashMap::new(),
             reading_time: Duration::ZERO,
+            is_draining: false,
             is_stopping: false,
+            tampering: TamperingWatch::load(&control)?,
             control,
             options,
             ownership,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tracing::warn;
 
-use super::run_start::{self, PreparedRun, StartRequest};
+use super::run_start::{self, StartRequest};
 use super::schedule::Item;
 use super::{Daemon, executions, run, task_records};
 use crate::app::board::{Board, Execution};
@@ -28,7 +28,7 @@ struct Start {
 }
 
 impl Daemon {
-    /// Whether the step must wait for the retry of its task or execution.
+    /// Whether the step must wait for the retry of its task or execution, or for the lease.
     pub(super) fn is_held(&self, step: &Step) -> bool {
         match step {
             Step::RecordNamesake { task } | Step::RecordLanding { task } => {
@@ -37,6 +37,11 @@ impl Daemon {
             Step::Claim { execution } | Step::RecordExecution { execution } => {
                 self.schedule.is_held(&Item::Execution(execution.clone()))
             }
+            Step::Open { .. }
+            | Step::Start { .. }
+            | Step::StartByHand { .. }
+            | Step::Recover { .. }
+            | Step::Prepare { .. } => self.may_have_been_replaced(),
             _ => false,
         }
     }
@@ -141,14 +146,6 @@ impl Daemon {
             .runs
             .prepare_recovery(&self.control, &board.trunk, status, secrets)?;
         self.launch(run, workspace)
-    }
-
-    fn launch(&mut self, run: PreparedRun, workspace: &WorkspaceId) -> Result<()> {
-        let session = self.workspaces.take(workspace)?;
-        self.runs.add(&run.context, run.stop);
-        self.background
-            .spawn(run.context.perform(run.work, session));
-        Ok(())
     }
 
     fn rebase(&mut self, board: &Board, task: TaskId) {

@@ -2,6 +2,8 @@
 
 mod executions;
 mod failures;
+mod kills;
 mod runs;
+mod scale;
 mod services;
 mod slots;

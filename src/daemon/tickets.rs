@@ -102,7 +102,7 @@ impl Tickets {
 
 impl Daemon {
     pub(super) fn reconcile_tickets(&mut self, board: &Board, now: Timestamp) {
-        if !self.options.only_by_hand && !self.schedule.is_held(&Item::Tickets) {
+        if self.may_start_work() && !self.schedule.is_held(&Item::Tickets) {
             let result = self.try_to_reconcile_tickets(board, now);
             self.schedule.report(Item::Tickets, result, now);
         }

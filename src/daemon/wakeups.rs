@@ -40,6 +40,10 @@ impl Wakeups {
         }
     }
 
+    pub async fn stop_signal(&mut self) {
+        while self.next(Duration::from_secs(3600)).await != Wakeup::StopSignal {}
+    }
+
     /// Forgets the changes so far. Call this just before a pass, which covers them.
     pub fn mark_seen(&mut self) {
         self.board.mark_seen();

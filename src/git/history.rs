@@ -26,9 +26,9 @@ pub struct Commit {
 }
 
 #[derive(Debug, Clone)]
-struct Trailer {
-    key: String,
-    value: String,
+pub struct Trailer {
+    pub key: String,
+    pub value: String,
 }
 
 /// A commit's signature as git stores it.
@@ -54,7 +54,7 @@ impl Commit {
     }
 }
 
-fn parse_trailers(message: &str) -> Vec<Trailer> {
+pub fn parse_trailers(message: &str) -> Vec<Trailer> {
     let Ok(trailers) = git2::message_trailers_strs(message) else {
         return Vec::new();
     };

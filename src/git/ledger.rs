@@ -3,7 +3,9 @@
 
 mod format;
 mod join;
+pub mod lease;
 mod repair;
+pub mod tampering;
 mod task_file;
 #[cfg(test)]
 mod tests;
@@ -25,7 +27,7 @@ use crate::base::problem::problem;
 use crate::base::{fail_points, text};
 use crate::model::names::{Name, Sha, TaskId};
 use crate::model::progress::execution_id;
-use crate::model::records::{DaemonRecord, ExecutionRecord, TargetRecord, TaskRecord};
+use crate::model::records::{DaemonRecord, ExecutionRecord, Tampering, TargetRecord, TaskRecord};
 
 pub const BRANCH: &str = "agentlab/ledger";
 /// The folder of refs that holds [`BRANCH`].
@@ -33,6 +35,7 @@ pub const FOLDER: &str = "agentlab";
 /// Follows the branch from outside `refs/heads`, where tidying up branches does not reach.
 const SPARE_REF: &str = "refs/agentlab/spare-ledger";
 const TARGETS_FOLDER: &str = "targets";
+const TAMPERING_FOLDER: &str = "tampering";
 const MAX_SUBJECT_LENGTH: usize = 200;
 
 /// A task's record, or the reason why it cannot be read.
@@ -48,6 +51,8 @@ pub struct Ledger {
     /// By name. A record that cannot be read is left out, and the daemon looks again.
     pub targets: BTreeMap<String, Arc<TargetRecord>>,
     pub tickets: OpenTickets,
+    /// By the commit that was found.
+    pub tampering: BTreeMap<String, Tampering>,
     task_cache: Mutex<HashMap<TaskId, CachedTask>>,
 }
 
@@ -71,6 +76,7 @@ pub enum Record {
     Execution(ExecutionRecord),
     Daemon(DaemonRecord),
     Target(Name, Box<TargetRecord>),
+    Tampering(Tampering),
 }
 
 /// A task's new record, with one line that says what has changed.
@@ -87,6 +93,11 @@ impl Ledger {
             .branch(BRANCH)
             .or_else(|| repo.local_branch(BRANCH))
             .or_else(|| repo.reference(SPARE_REF));
+        self.read_at(repo, commit)
+    }
+
+    /// As [`Self::refresh`], for this commit in place of the branch's.
+    pub fn read_at(&mut self, repo: &Repo, commit: Option<Sha>) -> Result<()> {
         if commit == self.head() {
             return Ok(());
         }
@@ -121,6 +132,7 @@ impl Ledger {
         self.daemon = read_daemon_record(repo, tree)?.unwrap_or_default();
         self.tickets.follow(repo, old_tree, tree)?;
         format::follow_folder(&mut self.targets, repo, TARGETS_FOLDER, old_tree, tree)?;
+        format::follow_folder(&mut self.tampering, repo, TAMPERING_FOLDER, old_tree, tree)?;
 
         let cache = self.task_cache.get_mut();
         if !cache.is_empty() {
@@ -244,6 +256,10 @@ impl Ledger {
             Record::Target(name, target) => {
                 let path = format!("{TARGETS_FOLDER}/{name}.json");
                 edits.insert(path, Some(format::to_json(target)?));
+            }
+            Record::Tampering(tampering) => {
+                let path = format!("{TAMPERING_FOLDER}/{}.json", tampering.commit);
+                edits.insert(path, Some(format::to_json(tampering)?));
             }
             Record::Daemon(daemon) => {
                 edits.insert(DAEMON_FILE.into(), Some(format::to_json(daemon)?));

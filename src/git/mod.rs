@@ -5,6 +5,7 @@
 mod attachments;
 mod branch_cache;
 mod branches;
+mod bundle;
 mod checkout;
 pub mod closing;
 mod combine;
@@ -48,9 +49,12 @@ use std::path::{Path, PathBuf};
 
 pub use attachments::{attachments_branch, is_attachments_branch};
 pub use branch_cache::BranchCache;
+pub use bundle::RepoSetup;
 pub use diff::{DiffLine, FileDiff, LineKind, MAX_SHOWN_BYTES, Unshown};
 pub use external::{ApprovedSources, ExternalContent, LfsFile};
 use git2::{Oid, Repository};
+#[cfg(any(test, feature = "fuzz"))]
+pub use history::parse_trailers;
 pub use history::{Commit, RawSignature};
 pub use import::{IncomingWork, MAX_PACK, Quarantine};
 pub use main_line::{LineCommit, MainLine};

@@ -85,11 +85,21 @@ impl Repo {
     }
 
     pub fn push_command(&self, pushes: &[(String, Push)]) -> Result<Command> {
+        self.push_command_with(&[], pushes)
+    }
+
+    /// The remote takes all of these pushes or none.
+    pub fn atomic_push_command(&self, pushes: &[(String, Push)]) -> Result<Command> {
+        self.push_command_with(&["--atomic"], pushes)
+    }
+
+    fn push_command_with(&self, flags: &[&str], pushes: &[(String, Push)]) -> Result<Command> {
         let remote = &self.require_upstream()?.remote;
         let mut command = git(&self.folder);
         // A mirror's own setting would force every ref.
         command.args(["-c", &format!("remote.{remote}.mirror=false")]);
         command.args(["push", "--no-follow-tags", "--recurse-submodules=no"]);
+        command.args(flags);
         for (branch, push) in pushes {
             if let Push::Delete(tip) | Push::Replace { from: tip, .. } = push {
                 command.arg(format!("--force-with-lease=refs/heads/{branch}:{tip}"));

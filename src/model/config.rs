@@ -41,8 +41,9 @@ use super::names::{Name, RepoPath};
 use super::prices::Prices;
 use super::providers::ProviderEntry;
 pub use super::providers::{Api, Provider};
+pub use super::settings::Remote;
 pub use super::settings::User;
-use super::settings::{Remote, TaskFolder, Version};
+use super::settings::{TaskFolder, Version};
 use super::values::{Bytes, Cpus, List, Pattern, Span};
 use super::{Fault, decode, yaml};
 

@@ -10,6 +10,8 @@ pub mod devcontainer;
 pub mod dockerfile;
 pub mod egress;
 pub mod entrypoint;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod every_parser;
 mod front_matter;
 pub mod grants;
 pub mod graph;

@@ -2,12 +2,8 @@
 
 use proptest::prelude::*;
 
-use super::config::Config;
-use super::devcontainer::Devcontainer;
-use super::names::RepoPath;
-use super::plan::Plan;
-use super::task::{Task, with_field};
-use super::{MAX_DOCUMENT, decode, entrypoint};
+use super::MAX_DOCUMENT;
+use super::every_parser::parse_as_everything;
 
 const SAMPLES: [&str; 5] = [
     "---\nid: a\ntitle: A: b\nagent: @claude\nafter: [b, c]\nschedule: */5 2 * * 1-5 Europe/Paris\n\
@@ -59,18 +55,7 @@ const PIECES: [&str; 30] = [
 
 /// Returns the most bytes that were held at once.
 fn read_as_everything(bytes: &[u8]) -> u64 {
-    let path = RepoPath::root().child("tasks").child("a.md");
-    let measured = allocation_counter::measure(|| {
-        let _ = Task::parse(&path, bytes);
-        let _ = Plan::parse(bytes);
-        let _ = Config::parse(bytes);
-        let _ = Devcontainer::parse(bytes, &path, "repo");
-        if let Ok(text) = decode(bytes) {
-            entrypoint::read_order(&text);
-            let _ = with_field(&text, "status", "Done");
-        }
-    });
-    measured.bytes_max
+    allocation_counter::measure(|| parse_as_everything(bytes)).bytes_max
 }
 
 /// One of the samples, with a few pieces cut out of it or put into it.

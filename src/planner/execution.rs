@@ -123,6 +123,11 @@ impl Execution {
         }
     }
 
+    /// Whether it, or a later slot of it, has yet to begin.
+    pub fn has_more_to_run(&self) -> bool {
+        self.progress.state == Stage::Pending || self.next_slot.is_some()
+    }
+
     /// Why this version will not run it, if it was signed and has not begun.
     pub fn refusal(&self) -> Option<String> {
         match &self.entry.work {

@@ -40,7 +40,7 @@ impl Engine {
         }
     }
 
-    fn of_cluster(cluster: Cluster) -> Self {
+    pub(super) fn of_cluster(cluster: Cluster) -> Self {
         Self {
             runtime: Arc::new(cluster.clone()),
             images: Arc::new(cluster.builder().clone()),

@@ -4,6 +4,8 @@
 //! tasks, plans or git, and believes nothing that comes out of a container.
 
 mod archive;
+#[cfg(test)]
+mod contract;
 pub mod docker;
 mod engine;
 #[cfg(test)]

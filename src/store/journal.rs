@@ -118,6 +118,35 @@ impl Database {
         Ok(())
     }
 
+    /// Takes in what another daemon has recorded of an execution that it began. Nothing that has
+    /// ended here is changed, except by a later slot.
+    pub fn copy_execution(&self, approval: Sha, runs: &str, progress: &Progress) -> Result<()> {
+        let Some(started_at) = progress.started_at else {
+            return Ok(());
+        };
+        self.execute(
+            "INSERT INTO executions
+                 (approval, runs, state, started_at, slot, exit_code, reason, ended_at)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+             ON CONFLICT DO UPDATE
+             SET state = ?3, started_at = ?4, slot = ?5, exit_code = ?6, reason = ?7, ended_at = ?8
+             WHERE slot < ?5
+                OR (slot IS ?5 AND state = 'running')
+                OR (slot IS ?5 AND state = 'pending' AND started_at != ?4)",
+            params![
+                approval.to_string(),
+                runs,
+                progress.state.word(),
+                started_at.to_string(),
+                progress.slot.map(Timestamp::as_second),
+                progress.exit_code,
+                progress.reason,
+                progress.ended_at.map(|time| time.to_string()),
+            ],
+        )?;
+        Ok(())
+    }
+
     pub fn end_execution(&self, approval: Sha, runs: &str, end: &Progress) -> Result<()> {
         let _effect = fail_points::around("journal write");
         self.execute(

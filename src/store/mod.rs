@@ -2,6 +2,7 @@
 //! and logs. All of it is under a [`StateDir`].
 
 pub mod access;
+mod backup;
 mod chats;
 mod database;
 mod env_file;
@@ -14,6 +15,7 @@ mod meter;
 mod notes;
 mod preparation;
 mod queues;
+mod repo_link;
 mod schema;
 pub mod scratch_lock;
 pub mod secrets;
@@ -21,6 +23,7 @@ pub mod sessions;
 mod state_dir;
 pub mod vault;
 
+pub use backup::DATABASE_FILE;
 pub use database::Database;
 pub use journal::{Journal, Pin};
 pub use queues::OpenRequest;

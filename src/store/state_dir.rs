@@ -12,21 +12,24 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use super::database::{ConnectionPool, Database};
+use super::repo_link;
 use crate::base::problem::refuse;
 use crate::base::{clock, text};
-use crate::model::names::{Sha, TaskId, slug};
+use crate::model::names::{Sha, TaskId};
 use crate::model::progress::execution_id;
 
 const LOCK_FILE: &str = "lock";
+const DRAINING_FILE: &str = "draining";
 const CREDENTIALS_CHANGED_FILE: &str = "credentials-changed";
 
 /// One control repo's folder under `AGENTLAB_HOME`. Its clones share the database's connections.
 #[derive(Debug, Clone)]
 pub struct StateDir {
-    /// The repo folder's name and a short id of its path. Containers and volumes are named after
-    /// it.
+    /// The repo folder's name and a short id of the path that it first had. Containers and volumes
+    /// are named after it.
     pub repo_id: String,
     pub(super) folder: PathBuf,
+    pub(super) git_dir: Option<PathBuf>,
     connections: Arc<ConnectionPool>,
 }
 
@@ -35,7 +38,16 @@ pub struct Lock(#[expect(dead_code, reason = "closing the file is what unlocks i
 
 impl StateDir {
     pub fn of(repo_name: &str, git_dir: &Path) -> Result<Self> {
-        Ok(Self::under(&agentlab_home()?, repo_id(repo_name, git_dir)))
+        let home = agentlab_home()?;
+        let id = repo_link::find_id(&home, repo_name, git_dir);
+        let state_dir = Self {
+            git_dir: Some(git_dir.into()),
+            ..Self::under(&home, id)
+        };
+        if state_dir.folder.exists() {
+            state_dir.link_to_repo();
+        }
+        Ok(state_dir)
     }
 
     /// As [`Self::of`], with `root` in place of `AGENTLAB_HOME`.
@@ -45,6 +57,7 @@ impl StateDir {
             connections: ConnectionPool::new(folder.join("state.db")),
             repo_id,
             folder,
+            git_dir: None,
         }
     }
 
@@ -93,6 +106,8 @@ impl StateDir {
                 "to stop it, press Ctrl-C there or run `kill {pid}`"
             );
         }
+        // A request to drain was for the daemon before this one. There is usually none.
+        let _ = fs::remove_file(self.folder.join(DRAINING_FILE));
         file.set_len(0)?;
         file.write_all(std::process::id().to_string().as_bytes())?;
         Ok(Lock(file))
@@ -100,6 +115,16 @@ impl StateDir {
 
     pub fn daemon_is_running(&self) -> bool {
         is_locked(&self.folder.join(LOCK_FILE))
+    }
+
+    /// Asks the daemon that is running to start nothing new, and to stop when its work has ended.
+    pub fn request_drain(&self) -> Result<()> {
+        fs::write(self.folder.join(DRAINING_FILE), "")?;
+        self.wake_daemon()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.folder.join(DRAINING_FILE).exists()
     }
 
     /// The task index, which is only a cache.
@@ -167,6 +192,9 @@ impl StateDir {
     }
 
     pub(super) fn create(&self) -> Result<()> {
+        if self.folder.is_dir() {
+            return Ok(());
+        }
         // The folder is private because logs hold whatever agents and plans printed.
         let created = DirBuilder::new()
             .recursive(true)
@@ -175,7 +203,9 @@ impl StateDir {
         created.with_context(|| {
             let folder = self.folder.display();
             format!("cannot create {folder}; set AGENTLAB_HOME to a folder that you can write")
-        })
+        })?;
+        self.link_to_repo();
+        Ok(())
     }
 }
 
@@ -192,17 +222,6 @@ fn agentlab_home() -> Result<PathBuf> {
         );
     };
     Ok(std::path::absolute(user_state.join("agentlab"))?)
-}
-
-fn repo_id(repo_name: &str, git_dir: &Path) -> String {
-    let name = slug(repo_name).replace(['.', '_'], "-");
-    let name: String = name.chars().take(30).collect();
-    let path_digest = text::digest([git_dir.as_os_str().as_encoded_bytes()]);
-    let path_id = &path_digest[..6];
-    match name.trim_matches('-') {
-        "" => path_id.to_owned(),
-        name => format!("{name}-{path_id}"),
-    }
 }
 
 /// Whether some process holds an exclusive lock on this file or folder.

@@ -98,7 +98,7 @@ pub async fn wait_for_board(state: &AppState) -> Result<Arc<Published>> {
         Some(published) => Ok(published),
         None => refuse!(
             Unavailable,
-            "the daemon has not read its board yet",
+            "the daemon is standing by, or has not read its board yet",
             "see its log"
         ),
     }

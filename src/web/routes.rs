@@ -50,6 +50,8 @@ fn monitoring_and_webhooks() -> Vec<Endpoint> {
     vec![
         Endpoint::unchecked(GET, "/healthz", health::check)
             .summary("200 while the daemon can read its board"),
+        Endpoint::unchecked(GET, "/livez", health::check_alive)
+            .summary("200 unless the daemon is stuck. A standby answers it too"),
         Endpoint::unchecked(POST, "/hooks/git", hooks::git::receive)
             .summary("A forge's webhook, signed with `remote.webhook_secret`"),
         Endpoint::unchecked(POST, "/hooks/alerts/{template}", hooks::alerts::receive)

@@ -322,6 +322,7 @@ impl Board {
             lost_executions: Vec::new(),
             budgets,
             target_records,
+            tampering: Vec::new(),
             tickets: Vec::new(),
             holds: Holds::default(),
             client_view: Some(view),

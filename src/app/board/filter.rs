@@ -150,6 +150,7 @@ impl Board {
             lost_executions: Vec::new(),
             budgets: self.budgets.clone(),
             target_records: self.target_records.clone(),
+            tampering: self.tampering.clone(),
             tickets: Vec::new(),
             holds: self.holds.clone(),
             client_view: self.client_view.clone(),

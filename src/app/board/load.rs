@@ -118,6 +118,7 @@ impl ControlRepo {
             executions,
             lost_executions: lost_approvals::executions(&self.ledger, &self.chain),
             target_records: self.ledger.targets.clone(),
+            tampering: self.ledger.tampering.values().cloned().collect(),
             tickets: Vec::new(),
             holds: holds.clone(),
             client_view: None,

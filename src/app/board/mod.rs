@@ -33,6 +33,7 @@ pub use self::lookup::is_listed;
 pub use self::proposals::{OpenProposal, Proposer};
 pub use self::trunk::Trunk;
 use super::index::Archive;
+use crate::model::records::Tampering;
 use crate::model::records::{ExecutionRecord, Holds, TargetRecord, Ticket};
 use crate::model::task_status::TaskStatus;
 use crate::planner::budgets::BudgetUses;
@@ -51,6 +52,8 @@ pub struct Board {
     pub lost_executions: Vec<ExecutionRecord>,
     /// What the daemon has found by looking at each target, by name.
     pub target_records: BTreeMap<String, Arc<TargetRecord>>,
+    /// The changes to the ledger that no daemon made.
+    pub tampering: Vec<Tampering>,
     /// The tickets that have no task yet, oldest first.
     pub tickets: Vec<Ticket>,
     pub holds: Holds,

@@ -15,6 +15,7 @@ use crate::app::index::landed_commits;
 use crate::gate::Approved;
 use crate::git::{Change, Repo};
 use crate::model::names::{Name, RepoPath, Sha, TaskId};
+use crate::model::records::Tampering;
 use crate::store::index::Selection;
 
 #[derive(Serialize, JsonSchema)]
@@ -22,6 +23,8 @@ pub struct Audit {
     version: u32,
     root: Sha,
     pub approvals: Vec<Audited>,
+    /// The changes to the ledger that no daemon made, oldest first.
+    pub tampering: Vec<Tampering>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -102,7 +105,10 @@ impl Audit {
             }
             approvals.push(audited);
         }
+        let mut tampering = board.tampering.clone();
+        tampering.sort_by_key(|tampering| tampering.noticed_at);
         Ok(Self {
+            tampering,
             version: VERSION,
             root: control.chain.root().commit,
             approvals,

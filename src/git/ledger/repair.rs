@@ -9,6 +9,7 @@ use anyhow::Result;
 use git2::ObjectType;
 
 use super::format::{FORMAT_FILE, Format};
+use super::tampering::CHECKED_REMOTE_REF;
 use super::{BRANCH, SPARE_REF, task_file};
 use crate::git::program::{git, run};
 use crate::git::{Entry, Repo, TreeEdits, oid, sha};
@@ -45,6 +46,7 @@ pub fn repair(repo: &Repo) -> Result<Repair> {
     }
     // While a ref or its log names a damaged commit, `git gc` and `git fetch` fail.
     repo.set_reference(SPARE_REF, head)?;
+    repo.set_reference(CHECKED_REMOTE_REF, None)?;
     repo.set_reference(&branch, head)?;
     repo.git.reflog_delete(&branch)?;
     Ok(Repair {

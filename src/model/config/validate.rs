@@ -1,11 +1,16 @@
 //! What must hold between the parts of a config.
 
+use std::time::Duration;
+
 use serde_saphyr::Spanned;
 
 use super::{Agent, Api, Auth, Config, Kind};
 use crate::model::Fault;
 use crate::model::names::Name;
 use crate::model::providers::OLLAMA;
+
+/// A daemon pushes and fetches three times in each lease.
+const MIN_LEASE: Duration = Duration::from_secs(3);
 
 impl Config {
     /// `text` is the file, for the lines of the sections that do not carry their own.
@@ -34,6 +39,10 @@ impl Config {
             && let Err(cause) = forge.value.check_for_control_repo()
         {
             return Err(fault_at(forge, format!("`forge`: {cause}")));
+        }
+        if self.remote.lease.0 < MIN_LEASE {
+            let message = "`remote.lease` is too short to be renewed; make it 3s or more";
+            return Err(Fault::new(line_of_section(text, "remote"), message));
         }
         for (name, channel) in &self.channels {
             if let Err(cause) = channel.value.check() {

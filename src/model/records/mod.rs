@@ -10,6 +10,7 @@ mod left_out;
 mod project;
 mod provider_hold;
 mod run;
+mod tampering;
 mod target;
 mod task;
 mod ticket;
@@ -26,6 +27,7 @@ pub use self::project::{
 };
 pub use self::provider_hold::{ProviderHold, agents_held_by};
 pub use self::run::{Cause, Received, Run, RunId, Stack, StackedWork};
+pub use self::tampering::Tampering;
 pub use self::target::{Previewed, ProbeOutcome, Probed, TargetRecord};
 pub use self::task::{TaskRecord, UnlandedRun};
 pub use self::ticket::{TakenTicket, Ticket, TicketHold};

@@ -29,7 +29,7 @@ pub struct World<'a> {
     pub workspaces: BTreeMap<WorkspaceId, Workspace>,
     /// The workspaces that people hold.
     pub leases: &'a [Lease],
-    /// This daemon is only there for a person's own run, and starts nothing else.
+    /// This daemon starts nothing but a person's own run.
     pub only_by_hand: bool,
     /// Agents whose workspaces should be open before a task needs them.
     pub warm: Vec<Name>,

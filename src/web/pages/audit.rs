@@ -11,6 +11,7 @@ use crate::app::report::{Audit, AuditSearch, Audited, changes_of};
 use crate::base::problem::refuse;
 use crate::base::text;
 use crate::gate::Rejection;
+use crate::model::records::Tampering;
 use crate::web::context::RequestContext;
 use crate::web::input::IdInput;
 
@@ -46,7 +47,8 @@ pub fn page(context: &RequestContext, input: AuditPageInput) -> Result<Page> {
     if context.is_limited() {
         rejections = &[];
     }
-    let notices: Vec<Markup> = rejections.iter().rev().map(rejection_notice).collect();
+    let mut notices: Vec<Markup> = audit.tampering.iter().rev().map(tampering_notice).collect();
+    notices.extend(rejections.iter().rev().map(rejection_notice));
     let content = html! {
         div.heading {
             h1 { "Audit trail" }
@@ -108,6 +110,12 @@ fn search_form(context: &RequestContext, search: &AuditSearch) -> Markup {
             input name="find" value=[&search.find] placeholder="Any words" aria-label="Words to find";
             button { "Search" }
         }
+    }
+}
+
+fn tampering_notice(tampering: &Tampering) -> Markup {
+    html! {
+        div.notice.bad { p { (tampering.describe()) ". Noticed " (time(tampering.noticed_at)) "." } }
     }
 }
 

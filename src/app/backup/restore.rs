@@ -1,0 +1,196 @@
+//! Brings a backup back, at any path. It overwrites nothing.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path};
+
+use anyhow::{Context, Result, ensure};
+use flate2::read::GzDecoder;
+use jiff::Timestamp;
+use serde::Deserialize;
+use tar::Archive;
+use tempfile::TempDir;
+
+use super::{BUNDLE_FILE, FORMAT, GIT_EXTRAS, GIT_FOLDER, MANIFEST_FILE, Manifest, STATE_FOLDER};
+use crate::app::control_repo::ControlRepo;
+use crate::base::problem::{one_line, problem, refuse};
+use crate::git::Repo;
+use crate::store::{DATABASE_FILE, StateDir};
+
+const MAX_MANIFEST_BYTES: u64 = 4 << 20;
+
+pub struct Restored {
+    pub made_at: Timestamp,
+    /// The `Runs:` lines that were still to run, and now need a new approval.
+    pub stopped_lines: Vec<String>,
+    /// Why the stored secrets cannot be opened here, if they cannot.
+    pub secrets_error: Option<anyhow::Error>,
+}
+
+pub fn restore(file: &Path, folder: &Path, now: Timestamp) -> Result<Restored> {
+    let manifest = read_manifest(file)?;
+    require_whole(file).map_err(|error| {
+        problem(
+            format!("{} is damaged: {}", file.display(), one_line(&error)),
+            "copy it again, or use an earlier backup; nothing was written",
+        )
+    })?;
+    let was_there = folder.exists();
+    if was_there && !fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()) {
+        let folder = folder.display();
+        refuse!(
+            "{folder} is not an empty folder",
+            "name a new folder; `restore` overwrites nothing"
+        );
+    }
+
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let result = unpack(file, folder, &manifest, now);
+    if result.is_err() {
+        let _ = fs::remove_dir_all(folder);
+        if was_there {
+            let _ = fs::create_dir(folder);
+        }
+    }
+    result
+}
+
+/// The state folder is put in place last, so that no daemon can start from half of a backup.
+fn unpack(file: &Path, folder: &Path, manifest: &Manifest, now: Timestamp) -> Result<Restored> {
+    let empty_repo = Repo::init_as(folder, &manifest.repo)?;
+    let state_dir = StateDir::of(&empty_repo.name(), empty_repo.git_dir())?;
+    if state_dir.folder().exists() {
+        let state = state_dir.folder().display();
+        refuse!(
+            "a repo at that path has its state in {state} already",
+            "move that away, or name another folder; `restore` overwrites nothing"
+        );
+    }
+    fs::create_dir_all(state_dir.root())?;
+    let scratch = TempDir::new_in(state_dir.root())?;
+    open(file)?.unpack(scratch.path())?;
+
+    let repo = empty_repo.fill_from_bundle(&scratch.path().join(BUNDLE_FILE), &manifest.repo)?;
+    for name in GIT_EXTRAS {
+        copy_folder(
+            &scratch.path().join(GIT_FOLDER).join(name),
+            &repo.git_dir().join(name),
+        )?;
+    }
+    repo.check_out_head()?;
+
+    let unpacked = StateDir::under(scratch.path(), STATE_FOLDER.into());
+    fs::set_permissions(unpacked.folder(), fs::Permissions::from_mode(0o700))?;
+    let mut control = ControlRepo::open_in(repo, unpacked.clone(), None)?;
+    let stopped_lines = stop_what_may_have_run(&mut control, now)?;
+    drop(control);
+    state_dir.put_in_place(unpacked.folder())?;
+    Ok(Restored {
+        made_at: manifest.made_at,
+        stopped_lines,
+        secrets_error: state_dir.stored_secrets().err(),
+    })
+}
+
+/// With a remote, its ledger says what has run since the backup. With none, nothing does, so
+/// nothing that is approved so far may begin.
+fn stop_what_may_have_run(control: &mut ControlRepo, now: Timestamp) -> Result<Vec<String>> {
+    let board = control.board(now)?;
+    // Nothing runs while trunk is halted, and what ends that needs a signature or `trust`.
+    if control.repo.upstream.is_some() || board.trunk.halt.is_some() {
+        return Ok(Vec::new());
+    }
+    let chain = &control.chain;
+    let database = control.state_dir.create_database()?;
+    database.start_journal(chain.root().commit, chain.last().commit)?;
+    let stopped = board.executions.iter().filter(|one| one.has_more_to_run());
+    Ok(stopped.map(|one| one.entry.line.clone()).collect())
+}
+
+/// The two may be on different disks. `from` may be one file, or be missing.
+fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    if !from.exists() {
+        return Ok(());
+    }
+    for entry in walkdir::WalkDir::new(from) {
+        let entry = entry?;
+        let copy: std::path::PathBuf = to
+            .join(entry.path().strip_prefix(from)?)
+            .components()
+            .collect();
+        fs::create_dir_all(copy.parent().unwrap_or(to))?;
+        if entry.file_type().is_symlink() {
+            std::os::unix::fs::symlink(entry.path().read_link()?, copy)?;
+        } else if entry.file_type().is_file() {
+            fs::copy(entry.path(), copy)?;
+        }
+    }
+    Ok(())
+}
+
+fn open(file: &Path) -> Result<Archive<GzDecoder<File>>> {
+    let opened = File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
+    Ok(Archive::new(GzDecoder::new(opened)))
+}
+
+pub(super) fn is_backup(file: &Path) -> bool {
+    open(file).is_ok_and(|archive| manifest_text(archive).is_ok())
+}
+
+fn manifest_text(mut archive: Archive<impl Read>) -> Result<Vec<u8>> {
+    let first = archive.entries()?.next().context("it is empty")??;
+    ensure!(
+        first.path()? == Path::new(MANIFEST_FILE),
+        "it has no manifest"
+    );
+    let mut text = Vec::new();
+    first.take(MAX_MANIFEST_BYTES).read_to_end(&mut text)?;
+    Ok(text)
+}
+
+fn read_manifest(file: &Path) -> Result<Manifest> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+
+    let shown = file.display();
+    let text = manifest_text(open(file)?).unwrap_or_default();
+    if let Ok(Versioned { format }) = serde_json::from_slice(&text)
+        && format > FORMAT
+    {
+        refuse!(
+            "{shown} is a backup in format {format}, from a later agentlab",
+            "upgrade agentlab"
+        );
+    }
+    let Ok(manifest) = serde_json::from_slice(&text) else {
+        refuse!(
+            "{shown} does not begin as a backup does",
+            "name a file that `agentlab backup` wrote, as it wrote it; nothing was written"
+        );
+    };
+    Ok(manifest)
+}
+
+/// Reads the file to its end, where gzip has the length and the checksum of all of it.
+fn require_whole(file: &Path) -> Result<()> {
+    let database = Path::new(STATE_FOLDER).join(DATABASE_FILE);
+    let mut missing = vec![Path::new(BUNDLE_FILE), &database];
+    let mut archive = open(file)?;
+    for entry in archive.entries()? {
+        let entry = entry?;
+        let path = entry.path()?;
+        let is_plain = path
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)));
+        ensure!(is_plain, "it has a path that leads out of it");
+        missing.retain(|needed| *needed != path);
+    }
+    io::copy(&mut archive.into_inner(), &mut io::sink())?;
+    match missing.first() {
+        Some(path) => anyhow::bail!("it has no {}", path.display()),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,43 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::progress::Spinner;
+use super::terminal::{local_time, say, warn};
+use crate::app::backup;
+use crate::base::{clock, text};
+
+/// Bring back a repo and its state from a backup, at any path. It overwrites nothing
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file that `agentlab backup` wrote
+    file: PathBuf,
+    /// A new or empty folder for the repo
+    #[arg(id = "into", value_name = "FOLDER")]
+    folder: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let spinner = Spinner::start("Restoring");
+    let restored = backup::restore(&args.file, &args.folder, clock::now())?;
+    drop(spinner);
+    say!(
+        "Restored the backup of {} in {}. `agentlab up` there goes on from it.",
+        local_time(restored.made_at, "%Y-%m-%d %H:%M %Z"),
+        args.folder.display()
+    );
+    for line in &restored.stopped_lines {
+        let line = text::line(line);
+        warn(format!(
+            "{line} may have run since the backup, so it now runs only after `agentlab approve \
+             --trunk --rerun {line}`"
+        ));
+    }
+    if let Some(error) = &restored.secrets_error {
+        warn(format!(
+            "{error}. Put the old machine's host.key in that place before you start the daemon."
+        ));
+    }
+    Ok(ExitCode::SUCCESS)
+}

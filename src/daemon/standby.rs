@@ -1,0 +1,229 @@
+//! A daemon that waits for the owner's lease to run out, and then takes the ledger.
+//!
+//! It times the lease by its own clock, from the moment at which it sees a renewal. A wrong clock
+//! only makes it take over early or late: the old daemon starts a run or a plan only once the remote
+//! has accepted the record of it, and after the takeover the remote accepts none.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tracing::{info, warn};
+
+use super::database_of;
+use super::ownership::host_name;
+use super::wakeups::{Wakeup, Wakeups};
+use crate::app::control_repo::ControlRepo;
+use crate::app::daemon_feed::DaemonFeed;
+use crate::base::problem::{one_line, refuse};
+use crate::base::{clock, text};
+use crate::git::ledger::lease::{self, Lease};
+use crate::git::ledger::{self, Ledger};
+use crate::git::remote::unattended;
+use crate::model::config::Remote;
+use crate::model::names::Sha;
+use crate::model::records::{DaemonRecord, Holds};
+
+const LOOKS_IN_A_LEASE: u32 = 4;
+const MAX_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct Standby<'a> {
+    control: &'a mut ControlRepo,
+    feed: &'a DaemonFeed,
+    /// The remote's ledger. This repo's own stays as it is until the takeover.
+    ledger: Ledger,
+    settings: Remote,
+    /// `None` until the remote has answered, and whenever it has just failed to.
+    sighting: Option<Sighting>,
+    /// The last thing that was logged, which is not logged again.
+    last_news: String,
+}
+
+struct Sighting {
+    lease: Sha,
+    first_seen_at: Instant,
+}
+
+enum Progress {
+    HasTakenOver,
+    LooksAgainIn(Duration),
+}
+
+impl<'a> Standby<'a> {
+    pub fn new(control: &'a mut ControlRepo, feed: &'a DaemonFeed) -> Result<Self> {
+        if control.repo.upstream.is_none() {
+            refuse!(
+                "a standby learns of the other daemon through the remote, and none is pinned",
+                "run `agentlab trust --remote origin`"
+            );
+        }
+        control.repo.break_stale_locks()?;
+        let settings = control.trunk()?.approved.config.remote.clone();
+        warn_of_plans_before_journal(control)?;
+        Ok(Self {
+            control,
+            feed,
+            ledger: Ledger::default(),
+            settings,
+            sighting: None,
+            last_news: String::new(),
+        })
+    }
+
+    /// Continues once the ledger is this machine's. Breaks if the daemon is told to stop first.
+    pub async fn wait(mut self, wakeups: &mut Wakeups) -> ControlFlow<()> {
+        loop {
+            self.feed.note_activity();
+            let result = tokio::select! {
+                result = self.look() => result,
+                () = wakeups.stop_signal() => return ControlFlow::Break(()),
+            };
+            let delay = match result {
+                Ok(Progress::HasTakenOver) => return ControlFlow::Continue(()),
+                Ok(Progress::LooksAgainIn(delay)) => delay,
+                Err(error) => {
+                    self.report(format!("standing by, but {}", one_line(&error)));
+                    // The owner could not have renewed while the remote was down.
+                    self.sighting = None;
+                    self.interval()
+                }
+            };
+            let look_at = Instant::now() + delay;
+            while let Some(time_left) = look_at.checked_duration_since(Instant::now()) {
+                let wakeup = wakeups.next(time_left).await;
+                if wakeup == Wakeup::StopSignal || self.control.state_dir.is_draining() {
+                    return ControlFlow::Break(());
+                }
+            }
+        }
+    }
+
+    fn interval(&self) -> Duration {
+        (self.settings.lease.0 / LOOKS_IN_A_LEASE).min(MAX_INTERVAL)
+    }
+
+    async fn look(&mut self) -> Result<Progress> {
+        let timeout = self.control.repo.remote_timeout();
+        unattended(self.control.repo.fetch_command()?, timeout).await?;
+        self.settings = self.control.trunk()?.approved.config.remote.clone();
+        self.follow_ledger()?;
+
+        let time_left = self.time_left().await?;
+        if time_left.is_zero() {
+            self.take_over().await?;
+            return Ok(Progress::HasTakenOver);
+        }
+        let owner = text::line(&self.ledger.daemon.host_name);
+        self.report(format!("standing by for the daemon on {owner}"));
+        Ok(Progress::LooksAgainIn(time_left.min(self.interval())))
+    }
+
+    /// Copies what a daemon here would need from the owner's record: how far each execution has
+    /// got, and the pauses.
+    fn follow_ledger(&mut self) -> Result<()> {
+        let head = self.control.repo.remote_branch(ledger::BRANCH);
+        if head == self.ledger.head() {
+            return Ok(());
+        }
+        self.ledger.read_at(&self.control.repo, head)?;
+        let database = database_of(self.control)?;
+        let copied = database.atomically(|| {
+            for record in self.ledger.executions.values().flatten() {
+                database.copy_execution(record.approval, &record.runs, &record.progress)?;
+            }
+            let own_pauses = database.pauses()?;
+            for (agent, pause) in &self.ledger.daemon.holds.pauses {
+                if own_pauses.get(agent).is_none_or(|own| own.at < pause.at) {
+                    database.set_pause(agent, *pause)?;
+                }
+            }
+            Ok(())
+        });
+        if copied.is_err() {
+            self.ledger = Ledger::default();
+        }
+        copied
+    }
+
+    /// How much longer the owner may stay silent. It asks for a lease if there is none.
+    async fn time_left(&mut self) -> Result<Duration> {
+        let repo = &self.control.repo;
+        let Some(lease) = repo.remote_branch(lease::BRANCH) else {
+            let owner = &self.ledger.daemon.host;
+            if owner.is_empty() || *owner == database_of(self.control)?.host_id()? {
+                return Ok(Duration::ZERO);
+            }
+            unattended(Lease::Requested.push_command(repo)?, repo.remote_timeout()).await?;
+            return Ok(self.interval());
+        };
+        if lease == Lease::Released.commit(repo)? {
+            return Ok(Duration::ZERO);
+        }
+        let mut allowance = self.settings.lease.0;
+        if lease == Lease::Requested.commit(repo)? {
+            // The owner learns of the request at its next poll.
+            allowance += self.settings.poll.0;
+        }
+        self.sighting.take_if(|sighting| sighting.lease != lease);
+        let sighting = self.sighting.get_or_insert(Sighting {
+            lease,
+            first_seen_at: Instant::now(),
+        });
+        Ok(allowance.saturating_sub(sighting.first_seen_at.elapsed()))
+    }
+
+    async fn take_over(&self) -> Result<()> {
+        let repo = &self.control.repo;
+        let database = database_of(self.control)?;
+        let process = text::random_hex(8)?;
+        let owner = DaemonRecord {
+            host: database.host_id()?,
+            host_name: host_name(),
+            process: Some(process.clone()),
+            journal_start: self.control.journal()?.map(|journal| journal.start),
+            holds: Holds {
+                pauses: database.pauses()?,
+                ..Holds::default()
+            },
+        };
+        let lease = Lease::Held {
+            holder: &process,
+            renewal: 0,
+        };
+        let previous = text::line(&self.ledger.daemon.host_name);
+        let message = format!("Take over from {previous}");
+        let push = lease.takeover_command(repo, &owner, &message)?;
+        unattended(push, repo.remote_timeout()).await?;
+        if self.ledger.exists() {
+            info!("took over from the daemon on {previous}");
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, news: String) {
+        if news != self.last_news {
+            info!("{news}");
+            self.feed.publish_error(news.clone());
+            self.last_news = news;
+        }
+    }
+}
+
+/// A machine runs nothing that was approved before it was trusted.
+fn warn_of_plans_before_journal(control: &mut ControlRepo) -> Result<()> {
+    let Some(journal) = control.journal()? else {
+        return Ok(());
+    };
+    let board = control.board(clock::now())?;
+    let in_journal = control.chain.following(journal.start);
+    for execution in &board.executions {
+        if execution.has_more_to_run() && !in_journal.contains(&execution.approval.commit) {
+            let line = text::line(&execution.entry.line);
+            warn!(
+                "{line} was approved before this machine was trusted, and would not run here \
+                 after a takeover; `agentlab approve --trunk --rerun {line}` changes that"
+            );
+        }
+    }
+    Ok(())
+}
