@@ -10,7 +10,7 @@ cluster_registry=localhost:15000
 started_cluster=
 
 cluster_answers() {
-  KUBECONFIG=$cluster_data/kubeconfig kubectl --request-timeout=2s wait node --all \
+  kubectl --request-timeout=2s wait node --all \
     --for=condition=Ready --timeout=0 >/dev/null 2>&1
 }
 
@@ -28,7 +28,7 @@ need_cluster_programs() {
 
 need_cluster() {
   need_cluster_programs
-  export AGENTLAB_TEST_CLUSTER=$cluster_data
+  export AGENTLAB_TEST_CLUSTER=$cluster_data KUBECONFIG=$cluster_data/kubeconfig
   cluster_answers && return
   stop_cluster
   say "starting a cluster; ./bootstrap.sh stop ends it"

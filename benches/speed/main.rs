@@ -15,6 +15,7 @@ mod support;
 
 mod backlogs;
 mod clis;
+mod cluster;
 mod commands;
 mod console;
 mod environments;
@@ -25,6 +26,7 @@ mod pipe;
 mod projects;
 mod reach;
 mod repos;
+mod standby;
 mod start;
 mod status;
 mod targets;
@@ -36,7 +38,10 @@ use goals::Goals;
 
 type Benchmark = fn(&mut Goals);
 
-const BENCHMARKS: [(&str, Benchmark); 27] = [
+/// It runs only when it is named, since a cluster takes CPU from the others.
+const CLUSTER: &str = "cluster";
+
+const BENCHMARKS: [(&str, Benchmark); 29] = [
     ("status", status::beside_backlog),
     ("history", status::with_a_long_history),
     ("plans", backlogs::waiting_plans),
@@ -64,9 +69,11 @@ const BENCHMARKS: [(&str, Benchmark); 27] = [
     ("inbox", inbox::next_review),
     ("batch", inbox::approve_twenty),
     ("say", inbox::say),
+    ("takeover", standby::takeover),
+    (CLUSTER, cluster::all),
 ];
 
-/// Arguments choose benchmarks by name. With none, all run.
+/// Arguments choose benchmarks by name. With none, all run that need no cluster.
 fn main() -> ExitCode {
     let mut names: Vec<String> = std::env::args().skip(1).collect();
     // Cargo passes `--bench`.
@@ -81,7 +88,8 @@ fn main() -> ExitCode {
 
     let mut goals = Goals::default();
     for (name, run) in BENCHMARKS {
-        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
+        let is_default = names.is_empty() && name != CLUSTER;
+        if is_default || names.iter().any(|wanted| wanted == name) {
             println!("== {name}");
             run(&mut goals);
         }

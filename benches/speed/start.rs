@@ -159,6 +159,6 @@ fn bytes_fetched_by_idle_polls(server: &mut Lab, laptop: &Lab) -> u64 {
     fs::metadata(packs).map_or(0, |file| file.len())
 }
 
-fn since_the_epoch() -> Duration {
+pub fn since_the_epoch() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap()
 }

@@ -8,8 +8,9 @@ use crate::support::servers::http;
 use crate::support::{Lab, has, lacks, rest_of_line};
 
 /// The only routes that need no credentials.
-const OPEN_ROUTES: [&str; 10] = [
+const OPEN_ROUTES: [&str; 11] = [
     "GET /healthz",
+    "GET /livez",
     "POST /hooks/git",
     "POST /hooks/alerts/{template}",
     "POST /hooks/tickets/{desk}",

@@ -16,10 +16,7 @@ const FAST_POLLING: &str = indoc! {"
 
 /// Commits, pushes and approves a plan that logs its own name.
 fn approve_plan(lab: &Lab, name: &str) {
-    lab.git(&["pull", "--quiet", "origin", "main"]);
-    lab.plan(name, &format!("echo {name} >>/srv/log"));
-    lab.git(&["push", "--quiet", "origin", "main"]);
-    lab.approve(&["--trunk"]);
+    lab.approve_plan_on_remote(name, &format!("echo {name} >>/srv/log"));
 }
 
 /// A script for an agent, which writes a plan that logs this id.

@@ -1,8 +1,10 @@
 //! Workspaces and plans as pods, on a real cluster whose network plugin enforces no policy.
 
 mod bad_input;
+mod chart;
 mod commands;
 mod losses;
+mod soak;
 
 use indoc::{formatdoc, indoc};
 use serde_json::json;
@@ -26,10 +28,9 @@ fn claude_code_does_the_main_job_from_a_commit_to_a_signed_plan() {
     let lab = vendors::lab(&model);
     namespace.admit(&lab);
     let engine = format!("engine: '{}'", namespace.engine());
-    lab.sh(&formatdoc! {r#"
-        sed -i "s|^\( *\)\(kind: claude\|mounts: \[\)|\1{engine}\n&|" .agentlab/config.yaml
-    "#});
     lab.reconfigure("\nagents:", &format!("\n{}agents:", namespace.settings()));
+    lab.reconfigure("  claude:\n", &format!("  claude:\n    {engine}\n"));
+    lab.reconfigure("  production:\n", &format!("  production:\n    {engine}\n"));
     lab.run(&["task", "Work", "--agent", "claude"]).ok();
     has(lab.up_once(), "pushing");
     lab.expect("work", "review");

@@ -35,11 +35,11 @@ const MISHAPS: [Mishap; 8] = [
     Mishap::Nothing,
 ];
 
-fn setting(variable: &str, default: u64) -> u64 {
+pub fn setting(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |value| value.parse().unwrap())
 }
 
-fn pause(random: &mut fastrand::Rng, max_milliseconds: u64) {
+pub fn pause(random: &mut fastrand::Rng, max_milliseconds: u64) {
     sleep(Duration::from_millis(random.u64(..max_milliseconds)));
 }
 

@@ -1,9 +1,16 @@
 //! Pods that are deleted or evicted, and daemons that die.
 
+use rustix::process::Signal;
+
 use super::SCRIPT_AND_PRODUCTION;
 use crate::projects::forges::crashes::crash;
+use crate::standby::{Pair, SHORT_LEASE};
 use crate::support::cluster::Namespace;
 use crate::support::{has, wait_until};
+
+/// A script that is still at work on its first run, and finishes on its second.
+const DRAFT_THEN_FINISH: &str =
+    "if [ -e draft ]; then echo second >>draft; else echo first | tee draft; sleep 600; fi; exit";
 
 #[test]
 #[ignore = "needs a cluster"]
@@ -11,8 +18,7 @@ fn a_lost_pod_loses_no_work_and_repeats_no_plan() {
     let namespace = Namespace::new();
     let lab = namespace.lab(SCRIPT_AND_PRODUCTION);
     lab.reconfigure("agents:", "retry: {wait: 1s}\nagents:");
-    let script = "if [ -e draft ]; then echo second >>draft; else echo first | tee draft; sleep 600; fi; exit";
-    lab.script("work", "", script);
+    lab.script("work", "", DRAFT_THEN_FINISH);
     let _daemon = lab.up();
     lab.wait_for_log("work", "first");
     namespace.delete_pods("workspace");
@@ -65,4 +71,28 @@ fn a_plan_runs_once_wherever_its_daemon_dies_and_its_verdict_outlasts_the_pod() 
         "failed: exit code 9",
     );
     assert_eq!(namespace.pods("execution").len(), 0);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_standby_follows_the_running_plan_to_its_end_and_collects_the_running_agents_work() {
+    let namespace = Namespace::new();
+    let first = namespace.lab(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
+    let second = first.laptop(&first.with_remote()).on_engine();
+    namespace.admit(&second);
+    let pair = Pair::start(first, second);
+    let lab = &pair.first;
+    lab.push_script("work", DRAFT_THEN_FINISH);
+    let code = "echo began | tee -a /srv/log; until [ -e /srv/go ]; do sleep 0.1; done; echo ended";
+    lab.approve_plan_on_remote("slow", code);
+    lab.wait_for_log("work", "first");
+    lab.wait_for_log("plans/slow.md", "began");
+
+    pair.owner.signal(Signal::KILL);
+    pair.second.wait_for_log("plans/slow.md", "began");
+    lab.sh("touch ../production/go");
+    pair.second.wait_for_log("plans/slow.md", "succeeded");
+    assert_eq!(lab.effects(), "began\n");
+    pair.second.wait_for("work", "review");
+    assert_eq!(pair.second.on_branch("work", "draft"), "first\nsecond");
 }

@@ -90,7 +90,21 @@ impl Daemon {
     }
 
     pub fn interrupt(&self) {
-        kill_process(Pid::from_child(&self.child), Signal::INT).unwrap();
+        self.signal(Signal::INT);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// It may have exited already.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     /// Waits for it to exit with any code, and returns its log.
@@ -110,9 +124,7 @@ impl Daemon {
 
     #[track_caller]
     fn wait_for_exit(&mut self) {
-        wait_until("the command exits", || {
-            self.child.try_wait().unwrap().is_some()
-        });
+        wait_until("the command exits", || self.has_exited());
     }
 }
 
@@ -122,9 +134,7 @@ impl Drop for Daemon {
         reason = "a failed test shows what the daemon said"
     )]
     fn drop(&mut self) {
-        // It may have exited already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
         if std::thread::panicking() {
             eprintln!("{}", self.log());
         }

@@ -4,12 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Lab, Ran, array, engine, wait_until};
 
 pub const REGISTRY: &str = "localhost:15000/agentlab";
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/helm/agentlab");
+const VOLUMES_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/cluster-volumes.sh");
 
 /// The cluster has no provisioner, so each namespace gets this many volumes, in a class of its own.
 const VOLUMES: usize = 8;
@@ -66,27 +67,9 @@ impl Namespace {
     }
 
     pub fn add_volumes(&self, numbers: std::ops::Range<usize>) {
-        let volumes = numbers.map(|number| {
-            let name = format!("{}-{number}", self.name);
-            // A provisioner gives a pod's `fsGroup` its volume, and nothing does for a host's path.
-            let path = folder().join("volumes").join(&name);
-            fs::create_dir_all(&path).unwrap();
-            fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o777))
-                .unwrap();
-            json!({
-                "apiVersion": "v1",
-                "kind": "PersistentVolume",
-                "metadata": {"name": name},
-                "spec": {
-                    "storageClassName": self.name,
-                    "accessModes": ["ReadWriteOnce"],
-                    "capacity": {"storage": "20Gi"},
-                    "hostPath": {"path": path},
-                },
-            })
-        });
-        let volumes: Vec<Value> = volumes.collect();
-        self.apply(&json!({"apiVersion": "v1", "kind": "List", "items": volumes}).to_string());
+        let mut script = Command::new(VOLUMES_SCRIPT);
+        script.arg(&self.name).arg(numbers.start.to_string());
+        Ran::of(script.arg((numbers.end - 1).to_string()), "").ok();
     }
 
     pub fn engine(&self) -> String {

@@ -270,6 +270,26 @@ impl Lab {
         self.start(&["up", "--listen", "127.0.0.1:0"])
     }
 
+    /// As [`Self::up`], with `--standby`.
+    pub fn stand_by(&self) -> Daemon {
+        self.start(&["up", "--standby", "--listen", "127.0.0.1:0"])
+    }
+
+    /// Commits, pushes and approves a plan, on the remote's trunk.
+    pub fn approve_plan_on_remote(&self, name: &str, code: &str) {
+        self.git(&["pull", "--quiet", "origin", "main"]);
+        self.plan(name, code);
+        self.git(&["push", "--quiet", "origin", "main"]);
+        self.approve(&["--trunk"]);
+    }
+
+    /// As [`Self::script`], on the remote's trunk.
+    pub fn push_script(&self, id: &str, script: &str) {
+        self.git(&["pull", "--quiet", "origin", "main"]);
+        self.script(id, "", script);
+        self.git(&["push", "--quiet", "origin", "main"]);
+    }
+
     /// Starts agentlab in the background.
     pub fn start(&self, arguments: &[&str]) -> Daemon {
         self.in_background(
@@ -294,7 +314,7 @@ impl Lab {
         )
     }
 
-    fn in_background(&self, command: &mut Command) -> Daemon {
+    pub fn in_background(&self, command: &mut Command) -> Daemon {
         let log = tempfile::NamedTempFile::new_in(self.scratch.path()).unwrap();
         Daemon::spawn(command, log)
     }

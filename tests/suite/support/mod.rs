@@ -10,6 +10,7 @@ pub mod engine;
 pub mod images;
 pub mod lab;
 pub mod model;
+pub mod network;
 pub mod npm;
 pub mod postgres;
 pub mod projects;

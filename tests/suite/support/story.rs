@@ -55,29 +55,7 @@ impl Story {
     /// Approves, retries or skips whatever waits for a person. Returns whether there was anything.
     pub fn attend(&self) -> bool {
         let status = self.lab.json(&["status"]);
-        let mut commands = Vec::new();
-        for task in array(&status["tasks"]) {
-            let id = text(&task["id"]);
-            if id == UNAPPROVED_TASK {
-                continue;
-            }
-            match text(&task["state"]) {
-                "review" => commands.push(vec!["approve", id]),
-                "failed" => commands.push(vec!["retry", id]),
-                _ => {}
-            }
-        }
-        for execution in array(&status["executions"]) {
-            let holds_its_target = execution["reason"].to_string().contains("--skip");
-            if holds_its_target {
-                commands.push(vec![
-                    "approve",
-                    "--trunk",
-                    "--skip",
-                    text(&execution["runs"]),
-                ]);
-            }
-        }
+        let commands = commands_for(&status);
         for command in &commands {
             self.lab.type_in(command, "y\n").ok();
         }
@@ -248,4 +226,28 @@ impl Story {
             }
         }
     }
+}
+
+/// The commands that approve, retry or skip whatever waits for a person.
+pub fn commands_for(status: &Value) -> Vec<Vec<&str>> {
+    let mut commands = Vec::new();
+    for task in array(&status["tasks"]) {
+        let id = text(&task["id"]);
+        if id == UNAPPROVED_TASK {
+            continue;
+        }
+        match text(&task["state"]) {
+            "review" => commands.push(vec!["approve", id]),
+            "failed" => commands.push(vec!["retry", id]),
+            _ => {}
+        }
+    }
+    for execution in array(&status["executions"]) {
+        let holds_its_target = execution["reason"].to_string().contains("--skip");
+        if holds_its_target {
+            let line = text(&execution["runs"]);
+            commands.push(vec!["approve", "--trunk", "--skip", line]);
+        }
+    }
+    commands
 }

@@ -1,0 +1,196 @@
+//! A second daemon that takes over when the first falls silent.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::support::lab::Daemon;
+use crate::support::{Lab, Ran, has, lacks, wait_until};
+
+/// A busy machine must not look like a dead one.
+pub const SHORT_LEASE: &str = "remote: {poll: 300ms, lease: 8s}\n";
+const SCRIPT_AND_PRODUCTION: &str = "agents: {script: {SCRIPTED}}\nPRODUCTION";
+
+pub struct Pair {
+    // The daemons are dropped first, since their logs are in the labs' folders.
+    pub owner: Daemon,
+    pub standby: Daemon,
+    pub first: Lab,
+    pub second: Lab,
+}
+
+impl Pair {
+    fn new() -> Self {
+        let first = Lab::with(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
+        let second = first.laptop(&first.with_remote()).on_engine();
+        Self::start(first, second)
+    }
+
+    pub fn start(first: Lab, second: Lab) -> Self {
+        let owner = first.stand_by();
+        wait_until("the remote has the ledger", || {
+            !first
+                .git(&["ls-remote", "origin", "agentlab/ledger"])
+                .is_empty()
+        });
+        let standby = second.stand_by();
+        standby.wait_for_log("standing by for the daemon on");
+        Self {
+            first,
+            second,
+            owner,
+            standby,
+        }
+    }
+}
+
+fn status_code(daemon: &Daemon, path: &str) -> String {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--noproxy", "*", "--output", "/dev/null"]);
+    curl.args(["--write-out", "%{http_code}", &(daemon.url() + path)]);
+    Ran::of(&mut curl, "").ok()
+}
+
+fn lease(lab: &Lab) -> String {
+    lab.git(&["ls-remote", "origin", "agentlab/lease"])
+}
+
+fn wait_for_renewals(lab: &Lab, count: usize) {
+    for _ in 0..count {
+        let before = lease(lab);
+        wait_until("the lease is renewed", || lease(lab) != before);
+    }
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_standby_waits_while_the_lease_is_renewed_and_goes_on_from_a_daemon_that_has_died() {
+    let pair = Pair::new();
+    let lab = &pair.first;
+    lab.approve_plan_on_remote("first", "echo first >>/srv/log");
+    lab.wait_for_log("plans/first.md", "succeeded");
+    lab.run(&["pause", "script"]).ok();
+    wait_for_renewals(lab, 4);
+    lacks(pair.standby.log(), "took over");
+    assert_eq!(status_code(&pair.standby, "/livez"), "200");
+    assert_eq!(status_code(&pair.standby, "/healthz"), "503");
+
+    pair.owner.signal(Signal::KILL);
+    lab.approve_plan_on_remote("second", "echo second >>/srv/log");
+    lab.push_script("work", "echo done >file");
+    pair.second.wait_for_log("plans/second.md", "succeeded");
+    assert_eq!(lab.effects(), "first\nsecond\n");
+    has(pair.second.expect("work", "waiting"), "paused");
+    pair.second.run(&["resume", "script"]).ok();
+    pair.second.wait_for("work", "review");
+    assert_eq!(status_code(&pair.standby, "/healthz"), "200");
+
+    // The first machine comes back, and gets the ledger at once when the second stops.
+    let returned = lab.stand_by();
+    returned.wait_for_log("standing by for the daemon on");
+    pair.standby.interrupt();
+    pair.standby.wait();
+    returned.wait_for_log("took over");
+    lab.approve_plan_on_remote("third", "echo third >>/srv/log");
+    lab.wait_for_log("plans/third.md", "succeeded");
+    assert_eq!(lab.effects(), "first\nsecond\nthird\n");
+    lab.expect("work", "review");
+    assert_eq!(lab.json(&["audit"])["tampering"], serde_json::json!([]));
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_daemon_that_is_cut_off_starts_nothing_and_stops_when_it_learns_of_the_takeover() {
+    let Pair {
+        first,
+        second,
+        owner,
+        standby,
+    } = Pair::new();
+    // The owner can fetch, so it sees the new work, and its pushes go nowhere.
+    first.git(&["config", "remote.origin.pushurl", "/nowhere"]);
+    second.push_script("work", "echo done >file");
+    second.approve_plan_on_remote("pay", "echo paid >>/srv/log");
+    standby.wait_for_log("took over");
+    has(owner.wait_for_any_exit(), "has taken over the ledger");
+    assert!(!first.state().join("logs/tasks/work/1.jsonl").exists());
+
+    second.wait_for("work", "review");
+    second.wait_for_log("plans/pay.md", "succeeded");
+    assert_eq!(first.effects(), "paid\n");
+    assert_eq!(second.history("work"), ["script request: finished"]);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_daemon_that_wakes_after_a_takeover_starts_nothing_and_one_without_the_flag_is_waited_for() {
+    let first = Lab::with(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
+    let second = first.laptop(&first.with_remote()).on_engine();
+    first.up_once();
+    assert_eq!(lease(&first), "");
+    let owner = first.up();
+    let standby = second.stand_by();
+    wait_for_renewals(&first, 4);
+    lacks(standby.log(), "took over");
+
+    owner.signal(Signal::STOP);
+    standby.wait_for_log("took over");
+    second.run(&["drain"]).ok();
+    standby.wait();
+    second.push_script("work", "echo done >file");
+    second.approve_plan_on_remote("pay", "echo paid >>/srv/log");
+    owner.signal(Signal::CONT);
+    has(owner.wait_for_any_exit(), "has taken over the ledger");
+    assert_eq!(first.effects(), "");
+    second.expect("work", "queued");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_plan_that_was_running_on_the_old_machines_own_engine_is_unknown_and_is_not_repeated() {
+    let pair = Pair::new();
+    let lab = &pair.first;
+    lab.approve_plan_on_remote("slow", "echo ran | tee -a /srv/log; sleep 600");
+    lab.wait_for_log("plans/slow.md", "ran");
+    pair.owner.signal(Signal::KILL);
+    wait_until("it is unknown", || {
+        pair.second.executions() == ["plans/slow.md unknown"]
+    });
+    assert_eq!(lab.effects(), "ran\n");
+}
+
+#[test]
+fn a_standby_needs_a_remote_and_a_lease_that_can_be_renewed() {
+    let lab = Lab::offline();
+    has(
+        lab.run(&["up", "--standby"]).refused(),
+        "agentlab trust --remote",
+    );
+
+    let second = lab.laptop(&lab.with_remote());
+    second.git(&["config", "remote.origin.url", "/nowhere"]);
+    let standby = second.stand_by();
+    standby.wait_for_log("standing by, but");
+    standby.interrupt();
+    standby.wait();
+
+    let config = lab.read(".agentlab/config.yaml") + "remote: {lease: 100ms}\n";
+    lab.commit(".agentlab/config.yaml", &config);
+    lab.git(&["push", "--quiet", "origin", "main"]);
+    has(
+        lab.type_in(&["approve", "--trunk"], "y\n").refused(),
+        "make it 3s or more",
+    );
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_standby_names_the_plans_that_were_approved_before_it_was_trusted() {
+    let first = Lab::with(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
+    let hub = first.with_remote();
+    first.up_once();
+    first.approve_plan_on_remote("early", "true");
+    let second = first.laptop(&hub);
+    let standby = second.stand_by();
+    standby.wait_for_log("agentlab approve --trunk --rerun plans/early.md");
+}
