@@ -37,8 +37,26 @@ jobs:
       - uses: actions/upload-artifact@v4
         with: {name: "macos-${{ matrix.cpu }}", path: target/dist/*.tar.gz}
 
+  service:
+    needs: linux
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+      packages: write
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/download-artifact@v5
+        with: {pattern: "linux-*", path: target/dist, merge-multiple: true}
+      - uses: docker/setup-qemu-action@v3
+      - uses: docker/setup-buildx-action@v3
+      - uses: docker/login-action@v3
+        with: {registry: ghcr.io, username: "${{ github.actor }}", password: "${{ github.token }}"}
+      - run: scripts/package-service.sh "ghcr.io/${GITHUB_REPOSITORY,,}" "${GITHUB_REF_NAME#v}"
+      - uses: actions/upload-artifact@v4
+        with: {name: service, path: target/service/*}
+
   draft:
-    needs: [linux, macos]
+    needs: [linux, macos, service]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -46,7 +64,7 @@ jobs:
       - uses: actions/download-artifact@v5
         with: {merge-multiple: true}
       - run: |
-          sha256sum -- *.tar.gz >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --generate-notes ./*.tar.gz SHA256SUMS
+          sha256sum -- *.tar.gz *.tgz compose.yaml >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --generate-notes ./*
         env:
           GH_TOKEN: ${{ github.token }}
