@@ -15,7 +15,7 @@ copy_if_there git/git-credentials .git-credentials
 copy_if_there registry/config.json .docker/config.json
 git config --global credential.helper store
 git config --global user.name >/dev/null || git config --global user.name agentlab
-git config --global user.email >/dev/null || git config --global user.email daemon@agentlab.invalid
+git config --global user.email >/dev/null || git config --global user.email operator@container.invalid
 
 if [ ! -e /data/control ]; then
   : "${CONTROL_REPO_URL:?set it to the control repo}"

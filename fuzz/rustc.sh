@@ -1,7 +1,11 @@
 #!/bin/sh
 # Compiles this crate with the coverage counters that libFuzzer reads. Its dependencies are those of
 # an ordinary debug build.
-exec "$@" -Copt-level=1 -Cdebug-assertions=on -Cpasses=sancov-module \
+case " $* " in
+  *" --crate-name agentlab "* | *" --crate-name fuzz "*) ;;
+  *) exec "$@" ;;
+esac
+exec "$@" -Cpasses=sancov-module \
   -Cllvm-args=-sanitizer-coverage-level=3 \
   -Cllvm-args=-sanitizer-coverage-inline-8bit-counters \
   -Cllvm-args=-sanitizer-coverage-pc-table \

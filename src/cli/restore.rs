@@ -34,6 +34,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
              --trunk --rerun {line}`"
         ));
     }
+    if let Some(error) = &restored.checkout_error {
+        warn(format!(
+            "Its files are not checked out: {error}. Mend that, then run `git reset --hard` there."
+        ));
+    }
     if let Some(error) = &restored.secrets_error {
         warn(format!(
             "{error}. Put the old machine's host.key in that place before you start the daemon."

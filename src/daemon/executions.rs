@@ -60,6 +60,7 @@ struct Failure {
     reason: String,
     /// How many there have been in a row.
     count: u32,
+    was_running: bool,
     retry_at: Timestamp,
 }
 
@@ -84,6 +85,11 @@ impl Executions {
     pub fn any_running(&self) -> bool {
         let mut all = self.active.values();
         all.any(|active| matches!(active, Active::Claimed(..) | Active::Running))
+    }
+
+    /// Whether a plan may be running whose container could not be followed, and will be tried again.
+    pub fn any_unfollowed(&self) -> bool {
+        self.failures.values().any(|failure| failure.was_running)
     }
 
     /// What no longer needs to run must not hold its target.
@@ -256,7 +262,10 @@ impl Executions {
 
     pub fn finish(&mut self, finished: ExecutionResult, now: Timestamp) {
         let key = finished.key;
-        self.active.remove(&key);
+        let was_running = matches!(self.active.remove(&key), Some(Active::Running));
+        if let Some(failure) = self.failures.get_mut(&key) {
+            failure.was_running = false;
+        }
         match finished.result {
             Ok(Some(prepared)) => {
                 self.active.insert(key, Active::Prepared(prepared));
@@ -270,6 +279,7 @@ impl Executions {
                     target: finished.target,
                     reason,
                     count,
+                    was_running,
                     retry_at: RetryPolicy::CONTAINER.next_try(count, now),
                 };
                 self.failures.insert(key, failure);

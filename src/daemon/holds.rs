@@ -15,8 +15,8 @@ use crate::store::secrets::Secrets;
 const CANNOT_CLAIM: &str = "a plan starts only once the remote has accepted the claim to it, and \
                             the ledger cannot be pushed there; the daemon's log says why";
 
-const LEASE_RAN_OUT: &str = "the daemon's lease cannot be renewed on the remote, so a standby may have \
-                             taken over; the daemon's log says why";
+const CANNOT_RENEW: &str = "a standby may take over, so a run starts only once the remote has \
+                            accepted it, and pushes there fail; the daemon's log says why";
 
 impl Daemon {
     /// Where several causes hold one agent or target, the last one here is the one that is shown.
@@ -44,9 +44,11 @@ impl Daemon {
             }
         }
 
-        if self.integrations.remote.error().is_some() && self.may_have_been_replaced() {
+        let has_failed_to_renew =
+            self.integrations.remote.error().is_some() && self.may_have_been_replaced();
+        if has_failed_to_renew || self.cannot_get_runs_accepted() {
             for name in config.agents.keys() {
-                holds.agents.insert(name.clone(), LEASE_RAN_OUT.into());
+                holds.agents.insert(name.clone(), CANNOT_RENEW.into());
             }
         }
 

@@ -1,5 +1,5 @@
-//! Begins the runs that the ledger has. Where there may be a standby, a run first waits until the
-//! remote has its record, which the remote refuses from a daemon that has been replaced.
+//! Hands each run to the background. Where there may be a standby, a run first waits until the remote
+//! has its record, which the remote refuses from a daemon that has been replaced.
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -43,20 +43,28 @@ impl Daemon {
 
     /// Call this just after the ledger has been found to be still this daemon's.
     pub(super) fn launch_accepted_runs(&mut self, now: Timestamp) -> Result<()> {
+        let will_exit = self.is_draining || !self.is_resident();
+        let gives_up = self.is_stopping || (will_exit && self.cannot_get_runs_accepted());
         for index in (0..self.waiting_runs.len()).rev() {
-            if self.is_stopping {
+            if gives_up {
                 // The next daemon finds the run open, as after a crash.
                 let run = self.waiting_runs.remove(index);
                 self.runs.forget(&run.context.task);
                 let workspace = WorkspaceId::of_run(&run.context.run);
                 self.workspaces.give_back(workspace, Some(run.session), now);
-            } else if self.remote_has(self.waiting_runs[index].commit)? {
+            } else if !self.may_have_been_replaced()
+                && self.remote_has(self.waiting_runs[index].commit)?
+            {
                 let run = self.waiting_runs.remove(index);
                 self.background
                     .spawn(run.context.perform(run.work, run.session));
             }
         }
         Ok(())
+    }
+
+    pub(super) fn cannot_get_runs_accepted(&self) -> bool {
+        self.integrations.remote.is_ledger_stuck() && LedgerLease::is_in_use(&self.control.repo)
     }
 
     fn remote_has(&self, commit: Sha) -> Result<bool> {

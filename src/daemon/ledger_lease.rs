@@ -14,6 +14,8 @@ use crate::git::ledger::lease::{self, Lease};
 use crate::git::remote::unattended;
 
 const RENEWALS_IN_A_LEASE: u32 = 3;
+/// Renewals that followed each other at once would keep `up --once` from ever being finished.
+const PAUSE_AFTER_RENEWAL: Duration = Duration::from_millis(500);
 
 pub struct LedgerLease {
     holder: String,
@@ -84,8 +86,11 @@ impl LedgerLease {
         Some(Instant::now() + time_left.try_into().unwrap_or(Duration::ZERO))
     }
 
-    pub fn hold_until(&mut self, until: Instant) {
-        self.held_until = Some(until);
+    /// `result` has when the lease now runs out.
+    pub fn finish_renewal(&mut self, result: Result<Instant>, now: Timestamp) -> Result<()> {
+        self.renew_at = self.renew_at.max(now + PAUSE_AFTER_RENEWAL);
+        self.held_until = Some(result?);
+        Ok(())
     }
 
     /// Lets a standby take over at once, unless the remote lacks some of this daemon's ledger.

@@ -75,7 +75,7 @@ impl Daemon {
             info!("draining: nothing new starts, and I stop once the work in progress has ended");
             self.is_draining = true;
         }
-        if self.is_draining && !self.has_work_in_containers() {
+        if self.is_draining && !self.has_work_in_containers() && !self.executions.any_unfollowed() {
             self.is_stopping = true;
         }
     }

@@ -166,7 +166,7 @@ async fn up_on(
         let daemon = Daemon::start(engines, control, options, wakeups, on_started).await?;
         return daemon.run().await;
     }
-    let standby = Standby::new(&mut control, &options.feed)?;
+    let standby = Standby::new(&mut control, &engines, &options)?;
     on_started()?;
     if standby.wait(&mut wakeups).await.is_break() {
         return Ok(());

@@ -14,13 +14,10 @@ use crate::base::problem::refuse;
 use crate::base::text;
 use crate::git::ledger::{self, Record};
 use crate::model::records::{DaemonRecord, Holds};
+use crate::store::LEDGER_NOTES;
 
-/// The kind of the database's notes on the ledger.
-const LEDGER_NOTES: &str = "ledger";
 /// The note that this machine has had a ledger.
 const WAS_WRITTEN: &str = "written";
-/// The note that the ledger was found to be gone, and the journal has yet to be started again.
-const WAS_LOST: &str = "lost";
 
 pub struct Ownership {
     host_id: String,
@@ -63,12 +60,13 @@ impl Ownership {
             );
         }
 
-        let notes = database.notes::<()>(LEDGER_NOTES)?;
-        let has_lost_ledger = notes.contains_key(WAS_LOST)
-            || (notes.contains_key(WAS_WRITTEN) && !control.ledger.exists());
-        if has_lost_ledger {
-            database.note(LEDGER_NOTES, WAS_LOST, &())?;
+        let has_had_ledger = database
+            .find_note::<()>(LEDGER_NOTES, WAS_WRITTEN)?
+            .is_some();
+        if has_had_ledger && !control.ledger.exists() {
+            database.set_journal_must_restart(true)?;
         }
+        let must_restart_journal = database.journal_must_restart()?;
         if control.journal()?.is_none() {
             start_journal(control)?;
             info!("this machine's journal starts now: nothing approved so far will run here");
@@ -80,7 +78,7 @@ impl Ownership {
             process: text::random_hex(8)?,
             previous_process: owner.process,
             has_announced: false,
-            must_restart_journal: has_lost_ledger,
+            must_restart_journal,
         };
         if is_another_machines {
             let message = format!("Take over from {}", owner.host_name);
@@ -101,7 +99,7 @@ impl Ownership {
             return Ok(());
         }
         start_journal(control)?;
-        database_of(control)?.forget(LEDGER_NOTES, WAS_LOST)?;
+        database_of(control)?.set_journal_must_restart(false)?;
         self.must_restart_journal = false;
         warn!("the ledger is gone, so a plan that was waiting runs only if an approval reruns it");
         Ok(())

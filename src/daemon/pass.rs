@@ -98,7 +98,7 @@ impl Daemon {
         if !remote.is_busy() {
             self.schedule.attempt(Item::RemoteTampering, now, || {
                 self.tampering
-                    .check_remote(control, &self.ownership.process, now)
+                    .check_remote(control, Some(&self.ownership.process), now)
             });
             remote.take_in_ledger(control)?;
             let mut failures = Vec::new();
@@ -226,7 +226,8 @@ impl Daemon {
             executions: &board.executions,
             workspaces,
             leases: &self.leases,
-            only_by_hand: self.options.only_by_hand || self.is_draining,
+            only_by_hand: self.options.only_by_hand,
+            draining: self.is_draining,
             warm,
             runs,
             executing: self.executions.phases(&self.control, board, remote)?,

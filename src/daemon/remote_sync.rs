@@ -237,7 +237,7 @@ impl RemoteSync {
         if let Some(renewal) = exchange.renewal {
             pushes.push(PushResult {
                 branch: ledger::lease::BRANCH.into(),
-                result: renewal.map(|until| self.lease.hold_until(until)),
+                result: self.lease.finish_renewal(renewal, now),
             });
         }
         self.note_results(pushes, exchange.fetch, now);

@@ -10,26 +10,31 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tracing::{info, warn};
 
-use super::database_of;
 use super::ownership::host_name;
+use super::startup::check_machine;
+use super::tampering::TamperingWatch;
 use super::wakeups::{Wakeup, Wakeups};
+use super::{Options, database_of};
 use crate::app::control_repo::ControlRepo;
-use crate::app::daemon_feed::DaemonFeed;
 use crate::base::problem::{one_line, refuse};
 use crate::base::{clock, text};
 use crate::git::ledger::lease::{self, Lease};
 use crate::git::ledger::{self, Ledger};
 use crate::git::remote::unattended;
-use crate::model::config::Remote;
+use crate::model::config::{Remote, Target};
 use crate::model::names::Sha;
-use crate::model::records::{DaemonRecord, Holds};
+use crate::model::progress::Stage;
+use crate::model::records::{DaemonRecord, ExecutionRecord, Holds};
+use crate::runtime::Engines;
 
 const LOOKS_IN_A_LEASE: u32 = 4;
 const MAX_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Standby<'a> {
     control: &'a mut ControlRepo,
-    feed: &'a DaemonFeed,
+    engines: &'a Engines,
+    options: &'a Options,
+    tampering: TamperingWatch,
     /// The remote's ledger. This repo's own stays as it is until the takeover.
     ledger: Ledger,
     settings: Remote,
@@ -50,7 +55,11 @@ enum Progress {
 }
 
 impl<'a> Standby<'a> {
-    pub fn new(control: &'a mut ControlRepo, feed: &'a DaemonFeed) -> Result<Self> {
+    pub fn new(
+        control: &'a mut ControlRepo,
+        engines: &'a Engines,
+        options: &'a Options,
+    ) -> Result<Self> {
         if control.repo.upstream.is_none() {
             refuse!(
                 "a standby learns of the other daemon through the remote, and none is pinned",
@@ -61,8 +70,10 @@ impl<'a> Standby<'a> {
         let settings = control.trunk()?.approved.config.remote.clone();
         warn_of_plans_before_journal(control)?;
         Ok(Self {
+            tampering: TamperingWatch::load(control)?,
             control,
-            feed,
+            engines,
+            options,
             ledger: Ledger::default(),
             settings,
             sighting: None,
@@ -73,7 +84,7 @@ impl<'a> Standby<'a> {
     /// Continues once the ledger is this machine's. Breaks if the daemon is told to stop first.
     pub async fn wait(mut self, wakeups: &mut Wakeups) -> ControlFlow<()> {
         loop {
-            self.feed.note_activity();
+            self.options.feed.note_activity();
             let result = tokio::select! {
                 result = self.look() => result,
                 () = wakeups.stop_signal() => return ControlFlow::Break(()),
@@ -107,9 +118,21 @@ impl<'a> Standby<'a> {
         unattended(self.control.repo.fetch_command()?, timeout).await?;
         self.settings = self.control.trunk()?.approved.config.remote.clone();
         self.follow_ledger()?;
+        self.tampering
+            .check_remote(self.control, None, clock::now())?;
 
-        let time_left = self.time_left().await?;
+        let repo = &self.control.repo;
+        let time_left = match repo.remote_branch(lease::BRANCH) {
+            Some(lease) => self.time_left(lease)?,
+            None if self.is_ledger_another_machines()? => {
+                unattended(Lease::Requested.push_command(repo)?, timeout).await?;
+                self.interval()
+            }
+            None => Duration::ZERO,
+        };
         if time_left.is_zero() {
+            // A daemon that cannot start must leave the ledger to one that can.
+            check_machine(self.engines, self.control, self.options).await?;
             self.take_over().await?;
             return Ok(Progress::HasTakenOver);
         }
@@ -129,7 +152,9 @@ impl<'a> Standby<'a> {
         let database = database_of(self.control)?;
         let copied = database.atomically(|| {
             for record in self.ledger.executions.values().flatten() {
-                database.copy_execution(record.approval, &record.runs, &record.progress)?;
+                if record.progress.state != Stage::Running || self.is_on_cluster(record) {
+                    database.copy_execution(record.approval, &record.runs, &record.progress)?;
+                }
             }
             let own_pauses = database.pauses()?;
             for (agent, pause) in &self.ledger.daemon.holds.pauses {
@@ -145,17 +170,25 @@ impl<'a> Standby<'a> {
         copied
     }
 
-    /// How much longer the owner may stay silent. It asks for a lease if there is none.
-    async fn time_left(&mut self) -> Result<Duration> {
-        let repo = &self.control.repo;
-        let Some(lease) = repo.remote_branch(lease::BRANCH) else {
-            let owner = &self.ledger.daemon.host;
-            if owner.is_empty() || *owner == database_of(self.control)?.host_id()? {
-                return Ok(Duration::ZERO);
-            }
-            unattended(Lease::Requested.push_command(repo)?, repo.remote_timeout()).await?;
-            return Ok(self.interval());
+    /// Only there do two daemons share a plan's container. One of that name on a Docker engine would
+    /// be this machine's own, and would say nothing of the owner's.
+    fn is_on_cluster(&self, record: &ExecutionRecord) -> bool {
+        let approval = self.control.chain.approval(record.approval);
+        let Some((approval, name)) = approval.zip(record.target.as_ref()) else {
+            return false;
         };
+        let machine = approval.config.targets.get(name).and_then(Target::machine);
+        machine.is_some_and(|machine| machine.is_cluster())
+    }
+
+    fn is_ledger_another_machines(&self) -> Result<bool> {
+        let owner = &self.ledger.daemon.host;
+        Ok(!owner.is_empty() && *owner != database_of(self.control)?.host_id()?)
+    }
+
+    /// How much longer the owner may leave the lease at this commit.
+    fn time_left(&mut self, lease: Sha) -> Result<Duration> {
+        let repo = &self.control.repo;
         if lease == Lease::Released.commit(repo)? {
             return Ok(Duration::ZERO);
         }
@@ -190,6 +223,9 @@ impl<'a> Standby<'a> {
             holder: &process,
             renewal: 0,
         };
+        if self.is_ledger_another_machines()? {
+            repo.give_way_to_remote_branches()?;
+        }
         let previous = text::line(&self.ledger.daemon.host_name);
         let message = format!("Take over from {previous}");
         let push = lease.takeover_command(repo, &owner, &message)?;
@@ -203,7 +239,7 @@ impl<'a> Standby<'a> {
     fn report(&mut self, news: String) {
         if news != self.last_news {
             info!("{news}");
-            self.feed.publish_error(news.clone());
+            self.options.feed.publish_error(news.clone());
             self.last_news = news;
         }
     }

@@ -41,11 +41,7 @@ impl Daemon {
         on_started: impl FnOnce() -> Result<()>,
     ) -> Result<Self> {
         control.repo.break_stale_locks()?;
-        options.secrets.refresh(&control.state_dir)?;
-        // With several engines, one that is down holds only its own work.
-        if uses_only_the_local_engine(&mut control) {
-            engines.connect(None).await?;
-        }
+        check_machine(&engines, &mut control, &options).await?;
 
         control.is_daemon = true;
         control.follow_pin()?;
@@ -121,6 +117,20 @@ impl Daemon {
             engines,
         })
     }
+}
+
+/// Fails if the secrets cannot be opened, or the only engine does not answer.
+pub async fn check_machine(
+    engines: &Engines,
+    control: &mut ControlRepo,
+    options: &Options,
+) -> Result<()> {
+    options.secrets.refresh(&control.state_dir)?;
+    // With several engines, one that is down holds only its own work.
+    if uses_only_the_local_engine(control) {
+        engines.connect(None).await?;
+    }
+    Ok(())
 }
 
 /// A trunk that cannot be read names no other engine. Its error is reported later in the start.

@@ -37,11 +37,12 @@ impl Daemon {
             Step::Claim { execution } | Step::RecordExecution { execution } => {
                 self.schedule.is_held(&Item::Execution(execution.clone()))
             }
-            Step::Open { .. }
-            | Step::Start { .. }
-            | Step::StartByHand { .. }
-            | Step::Recover { .. }
-            | Step::Prepare { .. } => self.may_have_been_replaced(),
+            Step::Start { .. } | Step::StartByHand { .. } | Step::Recover { .. } => {
+                self.may_have_been_replaced() || self.cannot_get_runs_accepted()
+            }
+            Step::Open { .. } | Step::Prepare { .. } | Step::Execute { .. } => {
+                self.may_have_been_replaced()
+            }
             _ => false,
         }
     }

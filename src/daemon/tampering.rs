@@ -31,7 +31,7 @@ impl TamperingWatch {
     pub fn check_remote(
         &mut self,
         control: &ControlRepo,
-        process: &str,
+        process: Option<&str>,
         now: Timestamp,
     ) -> Result<()> {
         if let Some(found) = tampering::find_on_remote(&control.repo, process, now)? {
@@ -61,10 +61,10 @@ impl TamperingWatch {
         Ok(())
     }
 
-    /// Writes to the ledger each note that it does not have as it was made.
+    /// Writes to the ledger each note that it does not have.
     pub fn record(&self, control: &mut ControlRepo, ownership: &mut Ownership) -> Result<()> {
         for (key, noted) in &self.noted {
-            if control.ledger.tampering.get(key) == Some(noted) {
+            if control.ledger.tampering.contains_key(key) {
                 continue;
             }
             ownership.announce(control)?;

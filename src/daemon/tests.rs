@@ -2,6 +2,7 @@
 
 mod executions;
 mod failures;
+#[cfg(debug_assertions)]
 mod kills;
 mod runs;
 mod scale;

@@ -9,7 +9,7 @@ use super::Repo;
 use super::program::{git, run};
 
 /// `git init` sets these for the disk and the folder that a repo is in.
-const SETTINGS_OF_THE_PLACE: [&str; 8] = [
+const MACHINE_SETTINGS: [&str; 8] = [
     "core.bare",
     "core.filemode",
     "core.ignorecase",
@@ -61,7 +61,7 @@ impl Repo {
         for entry in listed.split_terminator('\0') {
             // A key with no value means true.
             let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
-            if !SETTINGS_OF_THE_PLACE.contains(&key) && !key.starts_with("extensions.") {
+            if !MACHINE_SETTINGS.contains(&key) && !key.starts_with("extensions.") {
                 settings.push(Setting {
                     key: key.into(),
                     value: value.into(),
@@ -112,7 +112,7 @@ impl Repo {
     /// Fills an empty working tree from `HEAD`.
     pub fn check_out_head(&self) -> Result<()> {
         if !self.is_bare() {
-            run(git(&self.folder).args(["reset", "--quiet", "--hard"]))?;
+            run(git(&self.folder).args(["reset", "--quiet", "--hard", "--no-recurse-submodules"]))?;
         }
         Ok(())
     }

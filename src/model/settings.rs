@@ -16,7 +16,7 @@ from_text!(Version, TaskFolder, BaseUrl, Mount, User);
 pub struct Remote {
     /// How often it fetches. Default: `30s`.
     pub poll: Span,
-    /// How long a daemon may be silent before a standby takes over. Default: `1m`.
+    /// How long a daemon may be silent before a standby takes over. Default: `2m`.
     pub lease: Span,
     /// The name of the secret that signs the forge's webhook.
     pub webhook_secret: Option<Variable>,
@@ -26,7 +26,7 @@ impl Default for Remote {
     fn default() -> Self {
         Self {
             poll: Span(std::time::Duration::from_secs(30)),
-            lease: Span(std::time::Duration::from_secs(60)),
+            lease: Span(std::time::Duration::from_secs(120)),
             webhook_secret: None,
         }
     }

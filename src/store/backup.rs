@@ -1,14 +1,17 @@
 //! What a backup takes from the state folder, and how it is put back.
 
-use std::fs;
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use tempfile::TempDir;
 
 use super::StateDir;
 use super::repo_link::REPO_PATH_FILE;
 
 pub const DATABASE_FILE: &str = "state.db";
+const PRIVATE: u32 = 0o700;
 
 /// Caches, and what is true only of this machine's processes and containers.
 const LEFT_OUT: [&str; 7] = [
@@ -24,6 +27,15 @@ const LEFT_OUT: [&str; 7] = [
 impl StateDir {
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    /// A temporary folder that only this user can open, on the state folder's disk.
+    pub fn private_scratch(&self) -> Result<TempDir> {
+        let mut root = DirBuilder::new();
+        root.recursive(true).mode(PRIVATE).create(self.root())?;
+        let mut scratch = tempfile::Builder::new();
+        scratch.permissions(Permissions::from_mode(PRIVATE));
+        Ok(scratch.tempdir_in(self.root())?)
     }
 
     /// Writes the database as of one moment, while others may be using it.
@@ -53,6 +65,7 @@ impl StateDir {
 
     /// Makes `unpacked`, which is on the same disk, the state folder.
     pub fn put_in_place(&self, unpacked: &Path) -> Result<()> {
+        fs::set_permissions(unpacked, Permissions::from_mode(PRIVATE))?;
         fs::rename(unpacked, &self.folder)?;
         self.link_to_repo();
         Ok(())

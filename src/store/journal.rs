@@ -11,6 +11,11 @@ use crate::base::fail_points;
 use crate::model::names::Sha;
 use crate::model::progress::Progress;
 
+/// The kind of the database's notes on the ledger.
+pub const LEDGER_NOTES: &str = "ledger";
+/// The note that the ledger does not show all that has run.
+const WAS_LOST: &str = "lost";
+
 /// Where this machine's trust starts, and on which branch.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Pin {
@@ -60,6 +65,19 @@ impl Database {
         let values = [root.to_string(), at.to_string()];
         self.execute("REPLACE INTO journals VALUES (?1, ?2, ?2)", values)?;
         Ok(())
+    }
+
+    /// Whether the journal has yet to be started again, which must wait while trunk is halted.
+    pub fn journal_must_restart(&self) -> Result<bool> {
+        Ok(self.find_note::<()>(LEDGER_NOTES, WAS_LOST)?.is_some())
+    }
+
+    pub fn set_journal_must_restart(&self, must_restart: bool) -> Result<()> {
+        if must_restart {
+            self.note(LEDGER_NOTES, WAS_LOST, &())
+        } else {
+            self.forget(LEDGER_NOTES, WAS_LOST)
+        }
     }
 
     /// Does nothing if another process has moved `seen` since it was read.

@@ -25,6 +25,6 @@ pub mod vault;
 
 pub use backup::DATABASE_FILE;
 pub use database::Database;
-pub use journal::{Journal, Pin};
+pub use journal::{Journal, LEDGER_NOTES, Pin};
 pub use queues::OpenRequest;
 pub use state_dir::{StateDir, task_folder};

@@ -209,3 +209,43 @@ fn drain_lets_a_run_finish_starts_nothing_more_and_is_forgotten_by_the_next_daem
     lab.expect("b", "review");
     assert_eq!(lab.effects(), "later\n");
 }
+
+#[test]
+fn folders_that_are_links_are_backed_up_and_a_checkout_that_fails_loses_nothing() {
+    let lab = Lab::offline();
+    lab.commit(".gitattributes", "AGENTS.md filter=locked\n");
+    lab.sh(indoc! {"
+        mkdir ../shared-hooks; echo true >../shared-hooks/post-merge
+        rm -rf .git/hooks; ln -s ../../shared-hooks .git/hooks
+        git config filter.locked.smudge false; git config filter.locked.required true
+    "});
+    let new = Lab::empty();
+    let restored = new.run(&["restore", &back_up(&lab), "."]);
+    has(&restored.stderr, "not checked out");
+    restored.ok();
+    assert_eq!(new.read(".git/hooks/post-merge"), "true\n");
+    new.run(&["verify"]).ok();
+    assert_eq!(
+        new.sh("stat -c %a $AGENTLAB_HOME $AGENTLAB_HOME/*"),
+        "700\n700"
+    );
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_backup_that_was_taken_while_trunk_was_rewound_repeats_no_plan() {
+    let lab = Lab::new();
+    lab.plan("pay", "echo paid >>/srv/log");
+    let approval = lab.approve(&["--trunk"]);
+    lab.run(&["status"]).ok();
+    lab.git(&["branch", "before"]);
+    lab.git(&["reset", "--quiet", "--hard", "HEAD~"]);
+    let file = back_up(&lab);
+    lab.git(&["reset", "--quiet", "--hard", &approval]);
+    lab.up_once();
+
+    let (new, _) = restore_on_a_new_machine(&file);
+    new.git(&["reset", "--quiet", "--hard", &approval]);
+    new.up_once();
+    assert_eq!(lab.effects(), "paid\n");
+}

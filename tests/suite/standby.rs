@@ -4,6 +4,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
+use crate::projects::forges::crashes::crash;
 use crate::support::lab::Daemon;
 use crate::support::{Lab, Ran, has, lacks, wait_until};
 
@@ -193,4 +194,69 @@ fn a_standby_names_the_plans_that_were_approved_before_it_was_trusted() {
     let second = first.laptop(&hub);
     let standby = second.stand_by();
     standby.wait_for_log("agentlab approve --trunk --rerun plans/early.md");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_container_that_a_daemon_never_started_does_not_let_it_repeat_the_other_daemons_plan() {
+    let first = Lab::with(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
+    let second = first.laptop(&first.with_remote()).on_engine();
+    first.up_once();
+    first.approve_plan_on_remote("slow", "echo ran | tee -a /srv/log; sleep 600");
+    crash(&first, "before journal write#1");
+
+    let owner = second.stand_by();
+    second.wait_for_log("plans/slow.md", "ran");
+    let standby = first.stand_by();
+    standby.wait_for_log("standing by for the daemon on");
+    owner.signal(Signal::KILL);
+    standby.wait_for_log("plans/slow.md on production: unknown");
+    first.run(&["drain"]).ok();
+    assert_eq!(first.effects(), "ran\n");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn work_that_never_reached_the_remote_gives_way_to_the_other_daemons_and_is_kept() {
+    let first = Lab::with(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
+    let second = first.laptop(&first.with_remote()).on_engine();
+    first.up_once();
+    first.push_script("work", "cat /proc/sys/kernel/random/uuid >file");
+    first.hook_on_remote("false");
+    first.up_once();
+    let unpushed = first.git(&["rev-parse", "agent/script/work"]);
+    first.hook_on_remote("true");
+
+    let owner = second.stand_by();
+    second.wait_for("work", "review");
+    second.run(&["drain"]).ok();
+    owner.wait();
+    let returned = first.stand_by();
+    returned.wait_for_log("work: review");
+    assert_eq!(
+        first.on_branch("work", "file"),
+        second.on_branch("work", "file")
+    );
+    has(
+        first.git(&["for-each-ref", "refs/agentlab/kept"]),
+        &unpushed,
+    );
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_daemon_that_runs_once_starts_no_run_that_the_remote_refuses_and_exits() {
+    let lab = Lab::with(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
+    lab.with_remote();
+    let daemon = lab.stand_by();
+    daemon.wait_for_log("watching main");
+    lab.run(&["drain"]).ok();
+    lab.push_script("work", "echo began; echo done >file");
+    lab.hook_on_remote("! grep -q agentlab/ledger");
+    lab.up_once();
+    lacks(lab.run(&["logs", "work"]).stdout, "began");
+
+    lab.hook_on_remote("true");
+    lab.up_once();
+    lab.expect("work", "review");
 }

@@ -48,7 +48,7 @@ pub fn write(control: &ControlRepo, output: impl Write, now: Timestamp) -> Resul
     }
     // The database goes first. The repo then has every approval that the journal names, and a
     // ledger that is at least as new.
-    let scratch = tempfile::tempdir_in(state_dir.root())?;
+    let scratch = state_dir.private_scratch()?;
     let database = scratch.path().join(DATABASE_FILE);
     state_dir.copy_database(&database)?;
     let bundle = scratch.path().join(BUNDLE_FILE);
@@ -101,9 +101,10 @@ impl<W: Write> Archive<'_, W> {
             let added = entry.map_err(io::Error::from).and_then(|entry| {
                 let path = entry.path();
                 let name = Path::new(to).join(path.strip_prefix(base).unwrap_or(path));
-                if entry.file_type().is_symlink() {
+                // What is to be backed up may itself be a link, as to another disk, and is followed.
+                if entry.depth() > 0 && entry.file_type().is_symlink() {
                     self.add_link(path, &name)?;
-                } else if entry.file_type().is_file() && Some(path.canonicalize()?) != host_key {
+                } else if path.is_file() && Some(path.canonicalize()?) != host_key {
                     self.add_file(path, &name)?;
                 }
                 Ok(())

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +9,6 @@ use flate2::read::GzDecoder;
 use jiff::Timestamp;
 use serde::Deserialize;
 use tar::Archive;
-use tempfile::TempDir;
 
 use super::{BUNDLE_FILE, FORMAT, GIT_EXTRAS, GIT_FOLDER, MANIFEST_FILE, Manifest, STATE_FOLDER};
 use crate::app::control_repo::ControlRepo;
@@ -24,6 +22,8 @@ pub struct Restored {
     pub made_at: Timestamp,
     /// The `Runs:` lines that were still to run, and now need a new approval.
     pub stopped_lines: Vec<String>,
+    /// Why the working tree could not be filled. The daemon does not need it.
+    pub checkout_error: Option<anyhow::Error>,
     /// Why the stored secrets cannot be opened here, if they cannot.
     pub secrets_error: Option<anyhow::Error>,
 }
@@ -67,21 +67,16 @@ fn unpack(file: &Path, folder: &Path, manifest: &Manifest, now: Timestamp) -> Re
             "move that away, or name another folder; `restore` overwrites nothing"
         );
     }
-    fs::create_dir_all(state_dir.root())?;
-    let scratch = TempDir::new_in(state_dir.root())?;
+    let scratch = state_dir.private_scratch()?;
     open(file)?.unpack(scratch.path())?;
 
     let repo = empty_repo.fill_from_bundle(&scratch.path().join(BUNDLE_FILE), &manifest.repo)?;
     for name in GIT_EXTRAS {
-        copy_folder(
-            &scratch.path().join(GIT_FOLDER).join(name),
-            &repo.git_dir().join(name),
-        )?;
+        copy_by_name(&scratch.path().join(GIT_FOLDER), repo.git_dir(), name)?;
     }
-    repo.check_out_head()?;
+    let checkout_error = repo.check_out_head().err();
 
     let unpacked = StateDir::under(scratch.path(), STATE_FOLDER.into());
-    fs::set_permissions(unpacked.folder(), fs::Permissions::from_mode(0o700))?;
     let mut control = ControlRepo::open_in(repo, unpacked.clone(), None)?;
     let stopped_lines = stop_what_may_have_run(&mut control, now)?;
     drop(control);
@@ -89,6 +84,7 @@ fn unpack(file: &Path, folder: &Path, manifest: &Manifest, now: Timestamp) -> Re
     Ok(Restored {
         made_at: manifest.made_at,
         stopped_lines,
+        checkout_error,
         secrets_error: state_dir.stored_secrets().err(),
     })
 }
@@ -97,28 +93,28 @@ fn unpack(file: &Path, folder: &Path, manifest: &Manifest, now: Timestamp) -> Re
 /// nothing that is approved so far may begin.
 fn stop_what_may_have_run(control: &mut ControlRepo, now: Timestamp) -> Result<Vec<String>> {
     let board = control.board(now)?;
-    // Nothing runs while trunk is halted, and what ends that needs a signature or `trust`.
-    if control.repo.upstream.is_some() || board.trunk.halt.is_some() {
+    if control.repo.upstream.is_some() {
         return Ok(Vec::new());
     }
     let chain = &control.chain;
     let database = control.state_dir.create_database()?;
-    database.start_journal(chain.root().commit, chain.last().commit)?;
+    if board.trunk.halt.is_some() {
+        database.set_journal_must_restart(true)?;
+    } else {
+        database.start_journal(chain.root().commit, chain.last().commit)?;
+    }
     let stopped = board.executions.iter().filter(|one| one.has_more_to_run());
     Ok(stopped.map(|one| one.entry.line.clone()).collect())
 }
 
-/// The two may be on different disks. `from` may be one file, or be missing.
-fn copy_folder(from: &Path, to: &Path) -> Result<()> {
-    if !from.exists() {
+/// Copies a file, or a folder with all that is in it. A name that `from` lacks is skipped.
+fn copy_by_name(from: &Path, to: &Path, name: &str) -> Result<()> {
+    if !from.join(name).exists() {
         return Ok(());
     }
-    for entry in walkdir::WalkDir::new(from) {
+    for entry in walkdir::WalkDir::new(from.join(name)) {
         let entry = entry?;
-        let copy: std::path::PathBuf = to
-            .join(entry.path().strip_prefix(from)?)
-            .components()
-            .collect();
+        let copy = to.join(entry.path().strip_prefix(from)?);
         fs::create_dir_all(copy.parent().unwrap_or(to))?;
         if entry.file_type().is_symlink() {
             std::os::unix::fs::symlink(entry.path().read_link()?, copy)?;

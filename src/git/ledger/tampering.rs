@@ -34,8 +34,12 @@ pub fn find_here(repo: &Repo, head: Sha, now: Timestamp) -> Result<Option<Tamper
 }
 
 /// Checks what has happened to the remote's ledger since [`mark_remote_as_checked`]. Call this
-/// before that ledger is taken in. `process` is this daemon's.
-pub fn find_on_remote(repo: &Repo, process: &str, now: Timestamp) -> Result<Option<Tampering>> {
+/// before that ledger is taken in. `process` is this daemon's, unless it is standing by.
+pub fn find_on_remote(
+    repo: &Repo,
+    process: Option<&str>,
+    now: Timestamp,
+) -> Result<Option<Tampering>> {
     let Some(theirs) = unchecked_remote_head(repo) else {
         return Ok(None);
     };
@@ -46,9 +50,10 @@ pub fn find_on_remote(repo: &Repo, process: &str, now: Timestamp) -> Result<Opti
         return rewriting(repo, checked, theirs, now).map(Some);
     }
     // Another daemon would have written its own id first, whatever name it commits under.
-    if let Some(ours) = repo.local_branch(BRANCH)
+    if process.is_some()
+        && let Some(ours) = repo.local_branch(BRANCH)
         && !repo.contains(ours, theirs)?
-        && owner(repo, theirs)?.is_some_and(|owner| owner.process.as_deref() == Some(process))
+        && owner(repo, theirs)?.is_some_and(|owner| owner.process.as_deref() == process)
     {
         return addition(repo, theirs, now).map(Some);
     }

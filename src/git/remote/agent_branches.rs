@@ -50,6 +50,25 @@ impl Repo {
         Ok(outcome)
     }
 
+    /// Moves each branch that another daemon has pushed to where the remote has it. That daemon has
+    /// done again what this one never pushed, which stays under a kept ref.
+    pub fn give_way_to_remote_branches(&self) -> Result<()> {
+        let Some(prefix) = self.tracking_ref("") else {
+            return Ok(());
+        };
+        for name in self.agent_branches_under(&prefix)? {
+            if let Some(theirs) = self.remote_branch(&name)
+                && let Some(ours) = self.local_branch(&name)
+                && self.synced_branch(&name) != Some(theirs)
+                && !self.contains(ours, theirs)?
+                && !self.is_checked_out(&name)?
+            {
+                self.move_branch(&name, Some(ours), theirs)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns `false` if the two sides conflict.
     fn take_in_branch(&self, name: &str) -> Result<bool> {
         let theirs = self.remote_branch(name);

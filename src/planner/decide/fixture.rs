@@ -65,6 +65,7 @@ impl Scenario {
             workspaces,
             leases: &[],
             only_by_hand: false,
+            draining: false,
             warm: Vec::new(),
             runs: HashMap::new(),
             executing: HashMap::new(),

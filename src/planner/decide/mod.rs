@@ -29,7 +29,7 @@ pub struct World<'a> {
     pub workspaces: BTreeMap<WorkspaceId, Workspace>,
     /// The workspaces that people hold.
     pub leases: &'a [Lease],
-    /// This daemon starts nothing but a person's own run.
+    /// This daemon is only there for a person's own run, and starts nothing else.
     pub only_by_hand: bool,
     /// Agents whose workspaces should be open before a task needs them.
     pub warm: Vec<Name>,
@@ -41,6 +41,8 @@ pub struct World<'a> {
     pub failed_rebases: HashSet<TaskId>,
     /// The projects that have been fetched so lately that a run may start from what is here.
     pub fresh_projects: HashSet<Name>,
+    /// The daemon sees to the end what has begun, and begins nothing more.
+    pub draining: bool,
     /// The daemon has been told to stop.
     pub stopping: bool,
 }
@@ -308,7 +310,7 @@ fn execution_step(world: &World<'_>, queued: &Execution, now: Timestamp) -> Opti
     match world.executing.get(&execution) {
         Some(Phase::Preparing | Phase::Running) => None,
         Some(Phase::Stalled { until }) if *until > now => None,
-        Some(Phase::Prepared) if queued.is_next && !world.stopping => {
+        Some(Phase::Prepared) if queued.is_next && !world.stopping && !world.draining => {
             Some(Step::Claim { execution })
         }
         Some(Phase::Prepared) => Some(Step::Discard { execution }),
@@ -323,7 +325,9 @@ fn execution_step(world: &World<'_>, queued: &Execution, now: Timestamp) -> Opti
             }
             match queued.progress.state {
                 Stage::Running if queued.is_ours => Some(Step::Adopt { execution }),
-                Stage::Pending if queued.is_next => Some(Step::Prepare { execution }),
+                Stage::Pending if queued.is_next && !world.draining => {
+                    Some(Step::Prepare { execution })
+                }
                 _ => None,
             }
         }

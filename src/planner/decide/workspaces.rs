@@ -35,7 +35,7 @@ pub fn hand_out(world: &World<'_>, now: Timestamp) -> Vec<Step> {
         .parallel
         .map_or(usize::MAX, |limit| limit.get());
 
-    if allocator.serve_leases().is_break() || world.only_by_hand {
+    if allocator.serve_leases().is_break() || world.only_by_hand || world.draining {
         return allocator.steps;
     }
     if allocator

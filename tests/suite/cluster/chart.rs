@@ -115,7 +115,7 @@ fn the_chart_does_the_main_job_and_its_standby_goes_on_when_the_working_pod_is_d
 
 #[test]
 #[ignore = "needs a cluster's registry"]
-fn the_compose_file_does_the_main_job_and_its_daemon_can_be_backed_up() {
+fn the_compose_file_does_the_main_job_and_its_daemon_can_be_backed_up_and_restored() {
     build_image();
     let lab = Lab::with(&format!("{SHORT_LEASE}{}", super::SCRIPT_AND_PRODUCTION));
     let hub = shared_remote(&lab);
@@ -145,7 +145,15 @@ fn the_compose_file_does_the_main_job_and_its_daemon_can_be_backed_up() {
     do_the_main_job(&lab, "work");
     assert_eq!(lab.effects(), "work\n");
     service.compose("exec -T agentlab agentlab -C control backup - >../backup");
-    lab.run(&["restore", "../backup", "../restored"]).ok();
+    service.compose("stop");
+    service.compose("run --rm -T --entrypoint=agentlab agentlab -C control down --volumes");
+    service.compose("down --volumes");
+    service.compose(
+        "run --rm -T -v $PWD/../backup:/backup:ro --entrypoint=agentlab agentlab restore /backup control",
+    );
+    service.compose("up --detach");
+    do_the_main_job(&lab, "more");
+    assert_eq!(lab.effects(), "work\nmore\n");
 }
 
 /// Removes its containers, and those that its daemon made, when it is dropped.

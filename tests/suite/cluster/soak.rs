@@ -212,7 +212,7 @@ fn random_kills_and_takeovers_lose_nothing_and_repeat_nothing() {
     assert!(deploys >= 2);
     assert_eq!(operator.json(&["audit"])["tampering"], json!([]));
 
-    let delivered = shop.git("log --format=%s trunk");
+    let delivered = shop.git("log --format=%s origin/trunk");
     let subjects: HashSet<&str> = delivered.lines().collect();
     assert_eq!(subjects.len(), delivered.lines().count(), "{delivered}");
     assert_eq!(subjects.len(), 1 + tasks / 3, "{delivered}");
