@@ -6,7 +6,7 @@ use super::changes::print_diffs;
 use super::terminal::{BOLD, DIM, RED, local_time, paint, say};
 use super::{GlobalArgs, json};
 use crate::app::report::{Audit, AuditSearch, Audited, Execution, changes_of};
-use crate::base::text;
+use crate::base::{clock, text};
 use crate::model::values::Moment;
 
 const TIME_FORMAT: &str = "%Y-%m-%d %H:%M %Z";
@@ -31,7 +31,11 @@ pub struct Args {
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
-    let (control, board) = global.board()?;
+    let mut control = global.open()?;
+    if control.repo.upstream.is_none() {
+        control.ledger.prefer_fetched(&control.repo)?;
+    }
+    let board = control.board(clock::now())?;
     let mut audit = Audit::of(&control, &board, |_, approval| {
         args.since.is_none_or(|since| approval.at >= since.0)
     })?;

@@ -1,7 +1,11 @@
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use tempfile::NamedTempFile;
 
 use super::progress::Spinner;
 use super::terminal::{local_time, say, warn};
@@ -11,7 +15,7 @@ use crate::base::{clock, text};
 /// Bring back a repo and its state from a backup, at any path. It overwrites nothing
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file that `agentlab backup` wrote
+    /// A file that `agentlab backup` wrote, or - for the standard input
     file: PathBuf,
     /// A new or empty folder for the repo
     #[arg(id = "into", value_name = "FOLDER")]
@@ -20,7 +24,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let spinner = Spinner::start("Restoring");
-    let restored = backup::restore(&args.file, &args.folder, clock::now())?;
+    let copy = copy_if_piped(&args.file)?;
+    let file = copy.as_ref().map_or(&*args.file, NamedTempFile::path);
+    let restored = backup::restore(file, &args.folder, clock::now())?;
     drop(spinner);
     say!(
         "Restored the backup of {} in {}. `agentlab up` there goes on from it.",
@@ -45,4 +51,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A backup is read more than once, which a pipe does not allow.
+fn copy_if_piped(file: &Path) -> Result<Option<NamedTempFile>> {
+    let mut input: Box<dyn Read> = if file == Path::new("-") {
+        Box::new(io::stdin())
+    } else if file
+        .metadata()
+        .is_ok_and(|found| found.file_type().is_fifo())
+    {
+        Box::new(File::open(file)?)
+    } else {
+        return Ok(None);
+    };
+    let mut copy = NamedTempFile::new()?;
+    io::copy(&mut input, &mut copy)?;
+    Ok(Some(copy))
 }

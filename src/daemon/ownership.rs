@@ -60,10 +60,7 @@ impl Ownership {
             );
         }
 
-        let has_had_ledger = database
-            .find_note::<()>(LEDGER_NOTES, WAS_WRITTEN)?
-            .is_some();
-        if has_had_ledger && !control.ledger.exists() {
+        if has_had_ledger(control)? && !control.ledger.exists() {
             database.set_journal_must_restart(true)?;
         }
         let must_restart_journal = database.journal_must_restart()?;
@@ -125,7 +122,7 @@ impl Ownership {
             let other = &control.ledger.daemon.host_name;
             refuse!(
                 "another daemon, on {other}, has taken over the ledger",
-                "run one daemon per repo"
+                "run one daemon per repo, and any other with --standby"
             );
         }
         Ok(())
@@ -183,11 +180,21 @@ pub fn host_name() -> String {
 
 /// Brings the ledger's branch back if somebody has deleted it.
 pub fn restore_ledger(control: &ControlRepo) -> Result<()> {
-    if control.ledger.restore(&control.repo)? {
+    // A new clone has a spare ref, and has never had the branch.
+    if control.ledger.restore(&control.repo)? && has_had_ledger(control)? {
         let branch = ledger::BRANCH;
         warn!("the branch {branch} had been deleted, and is restored");
     }
     Ok(())
+}
+
+fn has_had_ledger(control: &ControlRepo) -> Result<bool> {
+    let Some(database) = &control.database else {
+        return Ok(false);
+    };
+    Ok(database
+        .find_note::<()>(LEDGER_NOTES, WAS_WRITTEN)?
+        .is_some())
 }
 
 /// Nothing that has been approved so far will run on this machine.

@@ -5,8 +5,11 @@ use std::path::Path;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Repo;
 use super::program::{git, run};
+use super::{Repo, sha};
+use crate::model::names::Sha;
+
+const STASH_REF: &str = "refs/stash";
 
 /// `git init` sets these for the disk and the folder that a repo is in.
 const MACHINE_SETTINGS: [&str; 8] = [
@@ -26,6 +29,8 @@ pub struct RepoSetup {
     is_bare: bool,
     head: Head,
     settings: Vec<Setting>,
+    /// Newest first. Only a reflog names the older ones.
+    stashes: Vec<Stash>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,13 +46,20 @@ struct Setting {
     value: String,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Stash {
+    commit: Sha,
+    message: String,
+}
+
 impl Repo {
-    /// Writes every ref, with all that it needs.
-    pub fn write_bundle(&self, to: &Path) -> Result<()> {
+    /// Writes every ref and every stash, with all that they need.
+    pub fn write_bundle(&self, to: &Path, setup: &RepoSetup) -> Result<()> {
         let mut command = git(&self.folder);
         command.args(["bundle", "create", "--quiet"]).arg(to);
         // A bundle would make an ordinary ref of such a symbolic one.
-        run(command.args(["--exclude=refs/remotes/*/HEAD", "--glob=refs/*", "HEAD"]))?;
+        command.args(["--exclude=refs/remotes/*/HEAD", "--glob=refs/*", "HEAD"]);
+        run(command.args(setup.stashes.iter().map(|stash| stash.commit.to_string())))?;
         Ok(())
     }
 
@@ -72,7 +84,20 @@ impl Repo {
             is_bare: self.is_bare(),
             head,
             settings,
+            stashes: self.stashes()?,
         })
+    }
+
+    fn stashes(&self) -> Result<Vec<Stash>> {
+        if self.reference(STASH_REF).is_none() {
+            return Ok(Vec::new());
+        }
+        let reflog = self.git.reflog(STASH_REF)?;
+        let stashes = reflog.iter().map(|entry| Stash {
+            commit: sha(entry.id_new()),
+            message: String::from_utf8_lossy(entry.message_bytes().unwrap_or_default()).into(),
+        });
+        Ok(stashes.collect())
     }
 
     /// Makes an empty repo that is bare if the one in `setup` was.
@@ -103,6 +128,14 @@ impl Repo {
                 run(git(folder).args(["update-ref", "--no-deref", "--", "HEAD", id]))?
             }
         };
+        if !setup.stashes.is_empty() {
+            self.set_reference(STASH_REF, None)?;
+        }
+        for Stash { commit, message } in setup.stashes.iter().rev() {
+            let mut store = git(folder);
+            store.args(["update-ref", "--create-reflog", "-m", message]);
+            run(store.args([STASH_REF, &commit.to_string()]))?;
+        }
         for Setting { key, value } in &setup.settings {
             run(git(folder).args(["config", "--local", "--add", "--", key, value]))?;
         }

@@ -45,6 +45,8 @@ pub type TaskEntry = Result<Arc<TaskRecord>, String>;
 #[derive(Default)]
 pub struct Ledger {
     head: Option<Head>,
+    /// The commit that is read in place of the branch, if any.
+    fetched_head: Option<Sha>,
     pub daemon: DaemonRecord,
     /// By [`execution_id`]. A record that cannot be read is held as the reason why.
     pub executions: HashMap<String, Result<ExecutionRecord, String>>,
@@ -89,11 +91,29 @@ impl Ledger {
     /// Catches up with the branch. It reads the daemon's record and the executions that have
     /// changed, and no task.
     pub fn refresh(&mut self, repo: &Repo) -> Result<()> {
-        let commit = repo
-            .branch(BRANCH)
+        let commit = self
+            .fetched_head
+            .or_else(|| repo.branch(BRANCH))
             .or_else(|| repo.local_branch(BRANCH))
             .or_else(|| repo.reference(SPARE_REF));
         self.read_at(repo, commit)
+    }
+
+    /// From now on it reads a remote's ledger as git last fetched it, if that has all of this repo's.
+    /// That is for a clone which has pinned no remote, and only looks on.
+    pub fn prefer_fetched(&mut self, repo: &Repo) -> Result<()> {
+        let mut newest = repo.local_branch(BRANCH);
+        for remote in repo.git.remotes()?.iter_bytes() {
+            let remote = String::from_utf8_lossy(remote);
+            let Some(theirs) = repo.reference(&format!("refs/remotes/{remote}/{BRANCH}")) else {
+                continue;
+            };
+            if newest.map_or(Ok(true), |newest| repo.contains(theirs, newest))? {
+                newest = Some(theirs);
+            }
+        }
+        self.fetched_head = newest;
+        Ok(())
     }
 
     /// As [`Self::refresh`], for this commit in place of the branch's.

@@ -150,7 +150,7 @@ fn neither_backup_nor_restore_overwrites_anything_but_an_earlier_backup() {
     );
     assert_eq!(lab.git(&["status", "--porcelain"]), "");
 
-    lab.sh("agentlab backup - >../piped; agentlab restore ../piped ../new/control");
+    lab.sh("agentlab backup - | agentlab restore - ../new/control");
     lab.sh("agentlab -C ../new/control verify; rm -r ../new/control");
     let refusal = lab.run(&["restore", &file, "../new/control"]).refused();
     has(refusal, "has its state in");
@@ -224,7 +224,7 @@ fn folders_that_are_links_are_backed_up_and_a_checkout_that_fails_loses_nothing(
     has(&restored.stderr, "not checked out");
     restored.ok();
     assert_eq!(new.read(".git/hooks/post-merge"), "true\n");
-    new.run(&["verify"]).ok();
+    new.run(&["audit"]).ok();
     assert_eq!(
         new.sh("stat -c %a $AGENTLAB_HOME $AGENTLAB_HOME/*"),
         "700\n700"
@@ -248,4 +248,30 @@ fn a_backup_that_was_taken_while_trunk_was_rewound_repeats_no_plan() {
     new.git(&["reset", "--quiet", "--hard", &approval]);
     new.up_once();
     assert_eq!(lab.effects(), "paid\n");
+}
+
+#[test]
+fn stashes_a_detached_head_and_a_bare_repo_come_back() {
+    let lab = Lab::offline();
+    lab.sh(indoc! {"
+        echo one >>AGENTS.md; git stash -qm First
+        echo two >>AGENTS.md; git stash -qm Second
+        git switch -q --detach
+    "});
+    let new = Lab::empty();
+    new.run(&["restore", &back_up(&lab), "."]).ok();
+    assert_eq!(new.git(&["stash", "list"]), lab.git(&["stash", "list"]));
+    has(new.git(&["stash", "show", "--patch", "stash@{1}"]), "+one");
+    assert_eq!(new.git(&["branch", "--show-current"]), "");
+
+    lab.sh(indoc! {"
+        git switch -q main; git clone -q --bare . ../bare.git
+        agentlab -C ../bare.git trust --yes
+        agentlab -C ../bare.git backup - | agentlab restore /dev/stdin '../a copy.git'
+        agentlab -C '../a copy.git' verify
+    "});
+    assert_eq!(
+        lab.git(&["-C", "../a copy.git", "config", "core.bare"]),
+        "true"
+    );
 }

@@ -110,11 +110,11 @@ fn a_daemon_that_is_cut_off_starts_nothing_and_stops_when_it_learns_of_the_takeo
     } = Pair::new();
     // The owner can fetch, so it sees the new work, and its pushes go nowhere.
     first.git(&["config", "remote.origin.pushurl", "/nowhere"]);
-    second.push_script("work", "echo done >file");
+    second.push_script("work", "echo began; echo done >file");
     second.approve_plan_on_remote("pay", "echo paid >>/srv/log");
     standby.wait_for_log("took over");
     has(owner.wait_for_any_exit(), "has taken over the ledger");
-    assert!(!first.state().join("logs/tasks/work/1.jsonl").exists());
+    lacks(first.sh("cat ../state/*/logs/tasks/work/*.jsonl || true"), "began");
 
     second.wait_for("work", "review");
     second.wait_for_log("plans/pay.md", "succeeded");
@@ -259,4 +259,31 @@ fn a_daemon_that_runs_once_starts_no_run_that_the_remote_refuses_and_exits() {
     lab.hook_on_remote("true");
     lab.up_once();
     lab.expect("work", "review");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_ledger_that_is_rewound_after_its_owner_has_died_repeats_no_plan_and_shows_in_the_audit() {
+    let pair = Pair::new();
+    let lab = &pair.first;
+    let before = lab.git(&["rev-parse", "agentlab/ledger"]);
+    lab.approve_plan_on_remote("pay", "echo paid >>/srv/log");
+    wait_until("the standby has seen it end", || {
+        pair.second.executions() == ["plans/pay.md succeeded"]
+    });
+    wait_for_renewals(lab, 2);
+    has(pair.second.run(&["status"]).ok(), "this machine stands by");
+    pair.owner.signal(Signal::KILL);
+    lab.git(&[
+        "-C",
+        "../hub.git",
+        "update-ref",
+        "refs/heads/agentlab/ledger",
+        &before,
+    ]);
+    pair.standby.wait_for_log("watching main");
+    pair.second.run(&["drain"]).ok();
+    has(pair.second.run(&["audit"]).ok(), "The ledger was rewritten");
+    assert_eq!(pair.second.executions(), ["plans/pay.md succeeded"]);
+    lacks(pair.standby.log(), "had been deleted");
 }

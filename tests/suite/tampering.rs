@@ -3,6 +3,7 @@
 use indoc::indoc;
 use serde_json::{Value, json};
 
+use crate::support::lab::text;
 use crate::support::{Lab, array, has, wait_until};
 
 fn tampering(lab: &Lab) -> Vec<Value> {
@@ -73,4 +74,21 @@ fn a_ledger_that_is_reset_on_the_daemons_own_machine_is_shown_and_its_history_is
     lab.up_once();
     assert_eq!(tampering(&lab)[0]["replaced"], old_head);
     has(lab.git(&["for-each-ref", "refs/agentlab/kept"]), &old_head);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_plain_clone_is_told_what_ran_by_the_ledger_that_it_has_fetched() {
+    let lab = Lab::new();
+    let hub = lab.with_remote();
+    lab.approve_plan_on_remote("pay", "true");
+    lab.up_once();
+    let auditor = Lab::empty();
+    auditor.git(&["clone", "--quiet", &hub, "."]);
+    let root = lab.json(&["audit"])["root"].clone();
+    let outcome = "runs plans/pay.md on production: succeeded";
+    has(auditor.run(&["audit", "--root", text(&root)]).ok(), outcome);
+    auditor.run(&["trust", "--yes"]).ok();
+    auditor.git(&["branch", "agentlab/ledger", "origin/agentlab/ledger~1"]);
+    has(auditor.run(&["audit"]).ok(), outcome);
 }

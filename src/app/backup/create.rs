@@ -15,7 +15,7 @@ use walkdir::WalkDir;
 use super::restore::is_backup;
 use super::{BUNDLE_FILE, FORMAT, GIT_EXTRAS, GIT_FOLDER, MANIFEST_FILE, Manifest, STATE_FOLDER};
 use crate::app::control_repo::ControlRepo;
-use crate::base::problem::refuse;
+use crate::base::problem::{problem, refuse};
 use crate::store::DATABASE_FILE;
 
 /// The file appears whole or not at all, and only its owner can read it.
@@ -29,8 +29,12 @@ pub fn write_file(control: &ControlRepo, path: &Path, now: Timestamp) -> Result<
     }
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
-    let draft = NamedTempFile::new_in(folder);
-    let draft = draft.with_context(|| format!("cannot write {shown}"))?;
+    let draft = NamedTempFile::new_in(folder).map_err(|error| {
+        problem(
+            format!("cannot write {shown}: {}", error.kind()),
+            "name a file in a folder that you can write",
+        )
+    })?;
     write(control, draft.as_file(), now)?;
     draft.as_file().sync_all()?;
     draft.persist(&path)?;
@@ -52,7 +56,8 @@ pub fn write(control: &ControlRepo, output: impl Write, now: Timestamp) -> Resul
     let database = scratch.path().join(DATABASE_FILE);
     state_dir.copy_database(&database)?;
     let bundle = scratch.path().join(BUNDLE_FILE);
-    control.repo.write_bundle(&bundle)?;
+    let setup = control.repo.setup()?;
+    control.repo.write_bundle(&bundle, &setup)?;
 
     let compressed = GzEncoder::new(BufWriter::new(output), Compression::fast());
     let mut archive = Archive {
@@ -62,7 +67,7 @@ pub fn write(control: &ControlRepo, output: impl Write, now: Timestamp) -> Resul
     archive.add_manifest(&Manifest {
         format: FORMAT,
         made_at: now,
-        repo: control.repo.setup()?,
+        repo: setup,
     })?;
     archive.add_file(&bundle, Path::new(BUNDLE_FILE))?;
     archive.add_file(&database, &Path::new(STATE_FOLDER).join(DATABASE_FILE))?;

@@ -60,15 +60,14 @@ fn print_header(control: &ControlRepo, trunk: &Trunk) {
 }
 
 fn describe_daemon(control: &ControlRepo) -> String {
-    if control.state_dir.daemon_is_running() {
-        return paint(GREEN, "the daemon is running");
-    }
     let daemon = &control.ledger.daemon;
     let is_elsewhere = !daemon.host.is_empty() && matches!(control.own_database(), Ok(None));
-    if is_elsewhere {
-        paint(DIM, format!("the daemon is {}'s", daemon.host_name))
-    } else {
-        paint(YELLOW, "no daemon is running here")
+    let elsewhere = format!("the daemon is {}'s", daemon.host_name);
+    match (is_elsewhere, control.state_dir.daemon_is_running()) {
+        (true, true) => paint(DIM, format!("{elsewhere}, and this machine stands by")),
+        (true, false) => paint(DIM, elsewhere),
+        (false, true) => paint(GREEN, "the daemon is running"),
+        (false, false) => paint(YELLOW, "no daemon is running here"),
     }
 }
 

@@ -30,11 +30,15 @@ pub(super) fn claimed_by(pod: &Pod) -> Vec<String> {
 }
 
 impl Cluster {
-    /// One that is there keeps its size and its class, since it may hold work.
+    /// One that has a volume keeps its size and its class, since it may hold work. No pod may have
+    /// the claim.
     pub(super) async fn ensure_claim(&self, name: &str, limits: &Limits) -> Result<()> {
         // A full quota would refuse the creation before it found that the claim exists.
-        if self.has_claim(name).await? {
-            return Ok(());
+        let found = self.claims.get(&object_name(name)).await;
+        match found.unless_missing(self)? {
+            Some(claim) if self.is_usable(&claim) => return Ok(()),
+            Some(_) => self.remove_claim(name).await?,
+            None => {}
         }
         let settings = &self.settings;
         let bytes = settings
@@ -52,6 +56,33 @@ impl Cluster {
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
             other => other.map(drop).explained(self),
         }
+    }
+
+    /// Whether a pod that is waiting for a node waits for a claim which must be made again.
+    pub(super) async fn waits_for_unusable_claim(&self, pod: &Pod) -> Result<bool> {
+        if pod
+            .spec
+            .as_ref()
+            .is_some_and(|spec| spec.node_name.is_some())
+        {
+            return Ok(false);
+        }
+        for name in claimed_by(pod) {
+            let found = self.claims.get(&name).await.unless_missing(self)?;
+            if !found.is_some_and(|claim| self.is_usable(&claim)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// It is not being deleted, and has a volume or asks for one of the class that the config names.
+    fn is_usable(&self, claim: &PersistentVolumeClaim) -> bool {
+        let wanted = &self.settings.storage_class;
+        let can_have_volume = claim.spec.as_ref().is_some_and(|spec| {
+            spec.volume_name.is_some() || wanted.is_none() || *wanted == spec.storage_class_name
+        });
+        can_have_volume && claim.metadata.deletion_timestamp.is_none()
     }
 
     pub(super) async fn has_claim(&self, name: &str) -> Result<bool> {

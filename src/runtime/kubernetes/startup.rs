@@ -122,8 +122,7 @@ impl Cluster {
             events.retain(|event| event.reason.as_deref() != Some("WaitForFirstConsumer"));
             if let Some(message) = events.pop().and_then(|event| event.message) {
                 let fact = format!("the claim {} has no volume", name_of(&claim));
-                let hint = "name a class that can provide one in `kubernetes.storage_class`, and \
-                            delete the claim if it has another";
+                let hint = "name a class that can provide one in `kubernetes.storage_class`";
                 return Err(with_reason(&fact, &message, hint));
             }
         }

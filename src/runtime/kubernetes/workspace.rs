@@ -70,7 +70,9 @@ async fn create_unless_current(
     let wanted: Pod = serde_json::from_value(manifest.clone())?;
     for _ in 0..MAX_CONFLICTS {
         if let Some(existing) = cluster.pod(name).await? {
-            if is_current(&existing, &wanted) {
+            if is_current(&existing, &wanted)
+                && !cluster.waits_for_unusable_claim(&existing).await?
+            {
                 return Ok(());
             }
             cluster.delete(&existing).await?;

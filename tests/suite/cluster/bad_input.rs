@@ -80,10 +80,6 @@ fn a_pod_with_no_node_and_a_claim_with_no_volume_are_each_named() {
         &["has no volume", "not found", "kubernetes.storage_class"],
     );
 
-    namespace
-        .kubectl(&["delete", "pvc", "--all", "--wait=false"])
-        .ok();
-    namespace.delete_pods("workspace");
     lab.reconfigure(
         "storage_class: no-",
         "node_selector: {pool: none}, storage_class: ",
@@ -92,6 +88,8 @@ fn a_pod_with_no_node_and_a_claim_with_no_volume_are_each_named() {
         &lab,
         &["didn't match Pod's node affinity/selector", "node_selector"],
     );
+    lab.reconfigure("node_selector: {pool: none}, ", "");
+    lab.wait_for("held", "review");
 }
 
 #[test]
