@@ -16,7 +16,7 @@ use crate::planner::decide::WorkspaceId;
 
 /// The end of one piece of background work.
 pub enum Event {
-    Workspace(Opened),
+    Workspace(Box<Opened>),
     WorkspaceClosed(WorkspaceId),
     Run(Box<Returned>),
     Project(Box<VisitResult>),
@@ -37,7 +37,7 @@ impl Daemon {
         let now = clock::now();
         let integrations = &mut self.integrations;
         match event {
-            Event::Workspace(opened) => self.workspaces.opened(opened, now),
+            Event::Workspace(opened) => self.workspaces.opened(*opened, now),
             Event::WorkspaceClosed(id) => self.workspaces.closed(&id),
             Event::Project(result) => self.projects.finish_visit(*result, now),
             Event::Tickets(result) => self.tickets.finish_visit(*result, now),

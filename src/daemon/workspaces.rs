@@ -271,10 +271,10 @@ impl Workspaces {
         async move {
             let session = open_with_content.await;
             drop(preparation);
-            Event::Workspace(Opened {
+            Event::Workspace(Box::new(Opened {
                 id: opened_id,
                 session,
-            })
+            }))
         }
     }
 

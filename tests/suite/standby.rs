@@ -114,7 +114,10 @@ fn a_daemon_that_is_cut_off_starts_nothing_and_stops_when_it_learns_of_the_takeo
     second.approve_plan_on_remote("pay", "echo paid >>/srv/log");
     standby.wait_for_log("took over");
     has(owner.wait_for_any_exit(), "has taken over the ledger");
-    lacks(first.sh("cat ../state/*/logs/tasks/work/*.jsonl || true"), "began");
+    lacks(
+        first.sh("cat ../state/*/logs/tasks/work/*.jsonl || true"),
+        "began",
+    );
 
     second.wait_for("work", "review");
     second.wait_for_log("plans/pay.md", "succeeded");
