@@ -56,6 +56,8 @@ need_cluster() {
 run_for_cluster() {
   setsid "${@:2}" </dev/null >"$cluster_data/$1.log" 2>&1 &
   echo $! >"$cluster_data/$1.host-pid"
+  # The shell would report each one that `stop_cluster` kills.
+  disown
 }
 
 stop_cluster() {

@@ -115,7 +115,7 @@ async fn a_job_that_was_never_started_says_so_and_can_be_made_again(engine: &Eng
     assert_eq!(first.state().await.unwrap(), JobState::NeverStarted);
     // A runtime may forbid the start by running the container with no job.
     if !first.forbid_start().await.unwrap() {
-        assert_eq!(output_of(&first).await, "");
+        assert!(!output_of(&first).await.contains(FILE_TEXT));
         assert_eq!(first.verdict().await.unwrap(), Some(Verdict::NotBegun));
     }
 

@@ -73,11 +73,6 @@ impl WorkspaceId {
         }
     }
 
-    /// Whether the two take up the same one of an agent's `parallel` places.
-    fn has_same_place(&self, other: &Self) -> bool {
-        self.agent == other.agent && self.number == other.number
-    }
-
     /// Every workspace that a config has room for.
     pub fn all_of(config: &Config) -> Vec<Self> {
         let mut all = Vec::new();

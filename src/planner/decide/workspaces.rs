@@ -1,6 +1,6 @@
 //! Decides who gets which workspace.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use jiff::Timestamp;
@@ -24,6 +24,7 @@ pub fn hand_out(world: &World<'_>, now: Timestamp) -> Vec<Step> {
         world,
         now,
         taken: BTreeSet::new(),
+        places_in_use: busy_places(world),
         leased: BTreeSet::new(),
         steps: Vec::new(),
     };
@@ -53,9 +54,28 @@ struct Allocator<'a> {
     now: Timestamp,
     /// The workspaces that this decision has already given to a run.
     taken: BTreeSet<WorkspaceId>,
+    /// An agent's `parallel` counts its runs in all projects together.
+    places_in_use: HashSet<Place>,
     /// The workspaces that people hold.
     leased: BTreeSet<WorkspaceId>,
     steps: Vec<Step>,
+}
+
+/// One of an agent's `parallel` places: its name, and a workspace's number.
+type Place = (Name, usize);
+
+fn place_of(workspace: &WorkspaceId) -> Place {
+    (workspace.agent.clone(), workspace.number)
+}
+
+fn busy_places(world: &World<'_>) -> HashSet<Place> {
+    let mut places = HashSet::new();
+    for (workspace, state) in &world.workspaces {
+        if *state == Workspace::Busy {
+            places.insert(place_of(workspace));
+        }
+    }
+    places
 }
 
 /// How soon a free workspace could take a run. The soonest sorts first.
@@ -75,6 +95,12 @@ impl Allocator<'_> {
         }
     }
 
+    /// Returns `false` if this decision has given it to a run already.
+    fn take(&mut self, workspace: WorkspaceId) -> bool {
+        self.places_in_use.insert(place_of(&workspace));
+        self.taken.insert(workspace)
+    }
+
     fn open(&mut self, workspace: WorkspaceId) {
         self.steps.push(Step::Open {
             workspace,
@@ -92,7 +118,7 @@ impl Allocator<'_> {
                 continue;
             }
             let workspace = WorkspaceId::of_run(run);
-            if !self.taken.insert(workspace.clone()) {
+            if !self.take(workspace.clone()) {
                 continue;
             }
             match self.state(&workspace) {
@@ -145,16 +171,17 @@ impl Allocator<'_> {
         if room == 0 {
             return ControlFlow::Continue(());
         }
-        let mut full = HashSet::new();
+        // Each list is made once, so that a pass over many runs and many places stays short.
+        let mut free_lists = HashMap::new();
         for run in queue(self.world) {
             if room == 0 {
                 break;
             }
-            if full.contains(&(run.agent, run.project)) {
-                continue;
-            }
-            let Some((readiness, workspace)) = self.readiest_workspace(&run) else {
-                full.insert((run.agent, run.project));
+            let free = free_lists
+                .entry((run.agent, run.project))
+                .or_insert_with(|| self.free_workspaces(&run).into_iter());
+            let Some((readiness, workspace)) = free.find(|(_, one)| !self.is_place_in_use(one))
+            else {
                 continue;
             };
             match readiness {
@@ -169,23 +196,26 @@ impl Allocator<'_> {
                 Readiness::Opening => {}
                 Readiness::Closed => self.open(workspace.clone()),
             }
-            self.taken.insert(workspace);
+            self.take(workspace);
             room -= 1;
         }
         ControlFlow::Continue(())
     }
 
-    fn readiest_workspace(&self, run: &QueuedRun<'_>) -> Option<(Readiness, WorkspaceId)> {
+    /// The workspaces that could take the run if their places are free, the readiest first.
+    fn free_workspaces(&self, run: &QueuedRun<'_>) -> Vec<(Readiness, WorkspaceId)> {
         let config = self.world.config;
-        let count = config.agent(run.agent)?.parallel.get();
+        let count = config
+            .agent(run.agent)
+            .map_or(0, |agent| agent.parallel.get());
         if self.is_login_leased(run.agent) {
-            return None;
+            return Vec::new();
         }
         let project = run.project.and_then(|name| config.project_id(name));
         let mut free = Vec::new();
         for number in 0..count {
             let workspace = WorkspaceId::new(run.agent, number).in_project(project.as_ref());
-            if self.leased.contains(&workspace) || self.is_place_in_use(&workspace) {
+            if self.leased.contains(&workspace) {
                 continue;
             }
             let readiness = match self.state(&workspace) {
@@ -196,17 +226,12 @@ impl Allocator<'_> {
             };
             free.push((readiness, workspace));
         }
-        free.into_iter().min()
+        free.sort();
+        free
     }
 
-    /// An agent's `parallel` counts its runs in all projects together.
     fn is_place_in_use(&self, workspace: &WorkspaceId) -> bool {
-        let mut all = self.world.workspaces.iter();
-        self.taken
-            .iter()
-            .any(|other| other.has_same_place(workspace))
-            || all
-                .any(|(other, state)| *state == Workspace::Busy && other.has_same_place(workspace))
+        self.places_in_use.contains(&place_of(workspace))
     }
 
     /// Runs that have one login at the same time sign each other out.
