@@ -24,7 +24,7 @@ use crate::store::StateDir;
 use crate::store::secrets::Secrets;
 
 /// A test that takes this long is stuck. It is no measure of speed.
-const STUCK_TIMEOUT: Duration = Duration::from_secs(300);
+const STUCK_TIMEOUT: Duration = Duration::from_secs(600);
 
 const OPERATOR: &str = "operator@example.com";
 

@@ -345,7 +345,10 @@ impl Lab {
     #[track_caller]
     pub fn wait_for(&self, id: &str, state: &str) {
         wait_until(&format!("{id} is {state}"), || {
-            self.task(id)["state"] == state
+            // A daemon that keeps up with a remote may have yet to fetch the task.
+            let status = self.json(&["status"]);
+            let mut tasks = array(&status["tasks"]).iter();
+            tasks.any(|task| task["id"] == id && task["state"] == state)
         });
     }
 
