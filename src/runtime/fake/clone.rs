@@ -106,7 +106,10 @@ impl FakeClone {
             clippy::disallowed_methods,
             reason = "it stands in for the guest's git"
         )]
-        let mut git = tokio::process::Command::new("git")
+        // With a bare name and a new PATH, the whole process would be forked, which is slow when it
+        // holds a thousand workspaces.
+        let mut git = tokio::process::Command::new("/usr/bin/env")
+            .arg("git")
             .args(["-c", "user.name=Fake agent"])
             .args(["-c", "user.email=agent@agentlab.invalid"])
             .args(["-c", "maintenance.auto=false"])
