@@ -209,6 +209,13 @@ fn random_kills_and_takeovers_lose_nothing_and_repeat_nothing() {
     });
     let deploys = check_production(&operator);
     println!("{} tasks are done, with {deploys} deploys", tasks + 1);
+    let takeovers = operator.git(&[
+        "log",
+        "--oneline",
+        "--grep=^Take over",
+        "origin/agentlab/ledger",
+    ]);
+    println!("there were {} takeovers", takeovers.lines().count());
     assert!(deploys >= 2);
     assert_eq!(operator.json(&["audit"])["tampering"], json!([]));
 
@@ -230,7 +237,7 @@ fn check_no_work_is_lost(operator: &Lab, namespace: &Namespace, servers: &[Serve
     ));
     for server in servers {
         found += &server.lab.sh(indoc! {"
-            for repo in .git .git/agentlab/projects/*; do
+            for repo in .git .git/agentlab/projects/*/.git; do
               git --git-dir=$repo log --all --patch -- app
             done
         "});
