@@ -223,27 +223,35 @@ fn random_kills_and_takeovers_lose_nothing_and_repeat_nothing() {
     let subjects: HashSet<&str> = delivered.lines().collect();
     assert_eq!(subjects.len(), delivered.lines().count(), "{delivered}");
     assert_eq!(subjects.len(), 1 + tasks / 3, "{delivered}");
-    check_no_work_is_lost(&operator, &namespace, &servers);
+    let redone = check_no_work_is_lost(&operator, &namespace, &servers);
+    println!("the work of {redone} runs in the project is only in a mirror");
     operator.sh("git -C ../hub.git fsck --strict --no-dangling; agentlab verify");
 }
 
-/// Every token that a run wrote is in a kept clone, or in a commit on one of the servers.
-fn check_no_work_is_lost(operator: &Lab, namespace: &Namespace, servers: &[Server]) {
+/// Every token that a run wrote is in a kept clone, or in a commit on one of the servers. Returns
+/// how many are only in a mirror's commits that no ref names, as work that was done again is.
+fn check_no_work_is_lost(operator: &Lab, namespace: &Namespace, servers: &[Server]) -> usize {
     let volumes = cluster::folder().join("volumes").join(&namespace.name);
-    let volumes = volumes.display();
-    let written = operator.sh(&format!("find {volumes}-* -name wrote -exec cat {{}} +"));
-    let mut found = operator.sh(&format!(
-        "find {volumes}-* -path '*/app/job-*' -exec cat {{}} +"
-    ));
-    for server in servers {
-        found += &server.lab.sh(indoc! {"
-            for repo in .git .git/agentlab/projects/*/.git; do
-              git --git-dir=$repo log --all --patch -- app
-            done
-        "});
+    let read_volumes = |test: &str| {
+        let volumes = volumes.display();
+        operator.sh(&format!("find {volumes}-* {test} -exec cat {{}} +"))
+    };
+    let written = read_volumes("-name wrote");
+    let mut named = read_volumes("-path '*/app/job-*'");
+    let mut in_mirrors = String::new();
+    for Server { lab, .. } in servers {
+        let mirror = "git -C .git/agentlab/projects/shop-*";
+        named += &lab.git(&["log", "--all", "--full-history", "--patch", "--", "app"]);
+        named += &lab.sh(&format!("{mirror} log --all --patch"));
+        in_mirrors += &lab.sh(&format!("{mirror} cat-file --batch-all-objects --batch"));
     }
     assert!(!written.is_empty());
-    for token in written.lines() {
-        assert!(found.contains(token), "the work {token} is lost");
+    let unnamed: Vec<&str> = written
+        .lines()
+        .filter(|token| !named.contains(token))
+        .collect();
+    for token in &unnamed {
+        assert!(in_mirrors.contains(token), "the work {token} is lost");
     }
+    unnamed.len()
 }
