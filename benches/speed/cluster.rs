@@ -14,7 +14,8 @@ use crate::support::{Lab, wait_until};
 const COLD_ROUNDS: usize = 7;
 const TASKS: usize = 200;
 const PARALLEL: usize = 8;
-const SIMULTANEOUS_RUNS: usize = 30;
+/// Each pod asks for a tenth of a core, and the node may have only two.
+const SIMULTANEOUS_RUNS: usize = 15;
 
 pub fn all(goals: &mut Goals) {
     let image = starts(goals);
@@ -145,7 +146,6 @@ fn simultaneous_runs(goals: &mut Goals) {
         "agents: {{wait: {{kind: command, command: [sh, -c, 'echo began; sleep 600'], parallel: {}}}}}",
         SIMULTANEOUS_RUNS + 1
     ));
-    lab.reconfigure("requests: {", "requests: {cpus: 0.01, ");
     let daemon = lab.up();
     commit_tasks(&lab, "first", 1);
     lab.wait_for_log("first-0", "began");
