@@ -22,9 +22,10 @@ if [ ! -e /data/control ]; then
   : "${CONTROL_REPO_ROOT:?set it to the root that agentlab verify shows on a machine that you trust}"
   # A start that is cut short leaves no half of a clone in its place.
   rm -rf /data/cloning
-  git clone --quiet -- "$CONTROL_REPO_URL" /data/cloning
-  agentlab -C /data/cloning trust --yes --remote origin "$CONTROL_REPO_ROOT"
-  mv /data/cloning /data/control
+  git clone --quiet -- "$CONTROL_REPO_URL" /data/cloning/control
+  agentlab -C /data/cloning/control trust --yes --remote origin "$CONTROL_REPO_ROOT"
+  mv /data/cloning/control /data/control
+  rmdir /data/cloning
 fi
 cd /data/control
 exec agentlab up --listen 0.0.0.0:7411 "$@"

@@ -44,13 +44,28 @@ fn starts(goals: &mut Goals) -> String {
 
     lab.reconfigure("kubernetes: {", "kubernetes: {idle: 1s, ");
     let mut cold = Vec::new();
-    let mut bare = Vec::new();
+    let mut until_ready = Vec::new();
+    let mut until_command = Vec::new();
     for round in 0..COLD_ROUNDS {
         wait_until("no pod is left", || namespace.pods("workspace").is_empty());
-        bare.push(bare_pod_start(&namespace, image, round));
+        until_ready.push(bare_pod_until_ready(&namespace, image));
+        until_command.push(bare_pod_until_command(&namespace, image, round));
         cold.push(time_to_start(&lab, &daemon, &format!("cold-{round}")));
     }
-    compare(goals, "from no pod, to a bare pod", cold, bare, 1.5);
+    compare(
+        goals,
+        "from no pod, to a bare pod being ready",
+        cold.clone(),
+        until_ready,
+        1.5,
+    );
+    compare(
+        goals,
+        "from no pod, to a bare pod's command",
+        cold,
+        until_command,
+        1.5,
+    );
     image.into()
 }
 
@@ -75,13 +90,31 @@ fn pod_spec(image: &str, command: &[&str]) -> Value {
     })
 }
 
-/// From just before `kubectl create` until the pod's command has run.
-fn bare_pod_start(namespace: &Namespace, image: &str, round: usize) -> Duration {
-    let name = format!("bare-{round}");
-    let spec = pod_spec(image, &["date", "+%s%N"]);
+fn create_bare_pod(namespace: &Namespace, name: &str, image: &str, command: &[&str]) {
+    let spec = pod_spec(image, command);
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
-    let began = since_the_epoch();
     namespace.apply(&pod.to_string());
+}
+
+/// From just before `kubectl create` until the cluster says that the pod is ready.
+fn bare_pod_until_ready(namespace: &Namespace, image: &str) -> Duration {
+    let time = timed(|| {
+        create_bare_pod(namespace, "bare", image, &["sleep", "600"]);
+        namespace
+            .kubectl(&["wait", "pod/bare", "--for=condition=Ready"])
+            .ok()
+    });
+    namespace
+        .kubectl(&["delete", "pod/bare", "--grace-period=1"])
+        .ok();
+    time
+}
+
+/// From just before `kubectl create` until the pod's command has run.
+fn bare_pod_until_command(namespace: &Namespace, image: &str, round: usize) -> Duration {
+    let name = format!("bare-{round}");
+    let began = since_the_epoch();
+    create_bare_pod(namespace, &name, image, &["date", "+%s%N"]);
     let has_ended = "--for=jsonpath={.status.phase}=Succeeded";
     namespace.kubectl(&["wait", "pod", &name, has_ended]).ok();
     let started = namespace.kubectl(&["logs", &name]).ok();

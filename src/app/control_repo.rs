@@ -296,9 +296,8 @@ impl ControlRepo {
         let Some(database) = &self.database else {
             return Ok(None);
         };
-        let owner = &self.ledger.daemon.host;
-        let is_ours = owner.is_empty() || *owner == database.host_id()?;
-        Ok(is_ours.then_some(database))
+        let is_anothers = self.ledger.daemon.is_other_than(&database.host_id()?);
+        Ok((!is_anothers).then_some(database))
     }
 
     pub fn journal(&self) -> Result<Option<Journal>> {

@@ -104,7 +104,9 @@ async fn clear(engines: &Engines, machine: Option<&Machine>, with_volumes: bool)
             engine.runtime.remove_volume(&name).await?;
             say!("removed the volume {name}");
         }
-        engine.images.remove_all().await?;
+        for tag in engine.images.remove_all().await? {
+            say!("kept the image {tag}, which a container still uses");
+        }
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::app::execute::{Prepared, Production, RecordedEnd};
 use crate::base::problem::one_line;
 use crate::base::retry::RetryPolicy;
-use crate::git::ledger::{self, Record};
+use crate::git::ledger::Record;
 use crate::model::names::{Name, Sha};
 use crate::model::progress::{ExecutionKey, Progress, Stage};
 use crate::model::records::ExecutionRecord;
@@ -27,6 +27,8 @@ pub struct Executions {
     process: String,
     active: HashMap<ExecutionKey, Active>,
     failures: HashMap<ExecutionKey, Failure>,
+    /// Their containers have ended or will not be started, and have yet to be removed.
+    leftovers: HashSet<ExecutionKey>,
 }
 
 /// What background work on an execution ends with: a container, if it was to prepare one.
@@ -39,11 +41,11 @@ pub struct ExecutionResult {
 }
 
 enum Active {
-    /// Its container is being made, or removed unused.
     Preparing,
     Prepared(Box<Prepared>),
     Claimed(Box<Prepared>, Claim),
     Running,
+    Removing,
 }
 
 /// A record in the ledger that this process is about to start an execution.
@@ -71,6 +73,7 @@ impl Executions {
             process,
             active: HashMap::new(),
             failures: HashMap::new(),
+            leftovers: HashSet::new(),
         }
     }
 
@@ -85,6 +88,11 @@ impl Executions {
     pub fn any_running(&self) -> bool {
         let mut all = self.active.values();
         all.any(|active| matches!(active, Active::Claimed(..) | Active::Running))
+    }
+
+    pub fn is_any_removing(&self) -> bool {
+        let mut all = self.active.values();
+        all.any(|active| matches!(active, Active::Removing))
     }
 
     /// Whether a plan may be running whose container could not be followed, and will be tried again.
@@ -119,7 +127,7 @@ impl Executions {
         for execution in &board.executions {
             let key = execution.key();
             let phase = match (self.active.get(&key), self.failures.get(&key)) {
-                (Some(Active::Preparing), _) => Phase::Preparing,
+                (Some(Active::Preparing | Active::Removing), _) => Phase::Preparing,
                 (Some(Active::Prepared(_)), _) => Phase::Prepared,
                 (Some(Active::Claimed(_, claim)), _) => {
                     if self.claim_stands(control, board, execution, claim) {
@@ -170,6 +178,8 @@ impl Executions {
     }
 
     pub fn prepare(&mut self, execution: &Execution, background: &mut JoinSet<Event>) {
+        // The new container replaces the old.
+        self.leftovers.remove(&execution.key());
         let production = self.production.clone();
         let approval = execution.approval.clone();
         let line = execution.entry.line.clone();
@@ -227,17 +237,29 @@ impl Executions {
         Ok(())
     }
 
-    pub fn discard(
-        &mut self,
-        execution: &Execution,
-        background: &mut JoinSet<Event>,
-    ) -> Result<()> {
-        let prepared = self.take_prepared(execution)?;
-        self.spawn(execution, Active::Preparing, background, async move {
-            prepared.discard().await?;
-            Ok(None)
-        });
+    pub fn discard(&mut self, execution: &Execution) -> Result<()> {
+        self.take_prepared(execution)?;
+        self.leftovers.insert(execution.key());
         Ok(())
+    }
+
+    pub fn has_leftovers(&self) -> bool {
+        !self.leftovers.is_empty()
+    }
+
+    pub fn remove_leftovers(&mut self, board: &Board, background: &mut JoinSet<Event>) {
+        for execution in &board.executions {
+            let key = execution.key();
+            if self.is_active(&key) || !self.leftovers.remove(&key) {
+                continue;
+            }
+            let production = self.production.clone();
+            let approval = execution.approval.clone();
+            self.spawn(execution, Active::Removing, background, async move {
+                production.remove_container(&approval, &key.line).await;
+                Ok(None)
+            });
+        }
     }
 
     pub fn adopt(
@@ -269,6 +291,9 @@ impl Executions {
         match finished.result {
             Ok(Some(prepared)) => {
                 self.active.insert(key, Active::Prepared(prepared));
+            }
+            Ok(None) if was_running => {
+                self.leftovers.insert(key);
             }
             Ok(None) => {}
             Err(error) => {
@@ -317,19 +342,13 @@ impl Executions {
 
 impl Claim {
     fn state_on_remote(&self, control: &ControlRepo, remote: &RemoteSync) -> Result<ClaimState> {
-        let repo = &control.repo;
-        if repo.upstream.is_none() {
-            return Ok(ClaimState::Accepted);
+        if remote.has_accepted(&control.repo, self.commit)? {
+            Ok(ClaimState::Accepted)
+        } else if remote.is_ledger_stuck() && !remote.is_busy() {
+            Ok(ClaimState::Lost)
+        } else {
+            Ok(ClaimState::Waiting)
         }
-        // The fetch that follows the push may bring an approval that skips the execution.
-        if remote.is_busy() {
-            return Ok(ClaimState::Waiting);
-        }
-        Ok(match repo.remote_branch(ledger::BRANCH) {
-            Some(theirs) if repo.contains(theirs, self.commit)? => ClaimState::Accepted,
-            _ if remote.is_ledger_stuck() => ClaimState::Lost,
-            _ => ClaimState::Waiting,
-        })
     }
 }
 

@@ -24,7 +24,7 @@ use crate::store::StateDir;
 use crate::store::secrets::Secrets;
 
 /// A test that takes this long is stuck. It is no measure of speed.
-const STUCK_TIMEOUT: Duration = Duration::from_secs(600);
+const STUCK_TIMEOUT: Duration = Duration::from_secs(120);
 
 const OPERATOR: &str = "operator@example.com";
 
@@ -32,6 +32,7 @@ const OPERATOR: &str = "operator@example.com";
 pub const ONE_AGENT: &str = "agents: {worker: {kind: command, command: [work]}}";
 
 pub struct Harness {
+    pub stuck_timeout: Duration,
     pub runtime: FakeRuntime,
     pub feed: Arc<DaemonFeed>,
     /// It holds the repo, agentlab's state and the operator's key.
@@ -44,6 +45,7 @@ impl Harness {
     /// Makes a repo whose signed first commit has this config, after a version and an image.
     pub fn new(config: &str) -> Self {
         let mut harness = Self {
+            stuck_timeout: STUCK_TIMEOUT,
             runtime: FakeRuntime::default(),
             feed: Arc::default(),
             folder: tempfile::tempdir().unwrap(),
@@ -175,7 +177,7 @@ impl Harness {
 
     /// Runs a daemon until nothing more can be done, as `agentlab up --once` does.
     pub async fn run_once(&self) -> Result<()> {
-        let finished = tokio::time::timeout(STUCK_TIMEOUT, self.daemon(true)).await;
+        let finished = tokio::time::timeout(self.stuck_timeout, self.daemon(true)).await;
         finished.expect("the daemon is stuck")
     }
 
@@ -183,7 +185,7 @@ impl Harness {
     pub async fn with_daemon<T>(&self, test: impl Future<Output = T>) -> T {
         tokio::select! {
             ended = self.daemon(false) => panic!("the daemon ended: {ended:?}"),
-            result = tokio::time::timeout(STUCK_TIMEOUT, test) => {
+            result = tokio::time::timeout(self.stuck_timeout, test) => {
                 result.expect("the test is stuck")
             }
         }

@@ -81,7 +81,10 @@ impl Integrations {
         schedule.reconcile(Item::Outbox, now, || {
             self.notifications.start_deliveries(context, background)
         });
-        if context.is_resident {
+        // Telegram gives each message to one listener, and a standby may be listening by now.
+        if self.remote.lease.has_run_out(&context.control.repo) {
+            self.listeners = TelegramListeners::default();
+        } else if context.is_resident {
             self.listeners.follow_config(context, &self.feed);
         }
     }

@@ -9,7 +9,6 @@ use super::ledger_lease::LedgerLease;
 use super::run::{RunContext, Work};
 use super::run_start::PreparedRun;
 use super::workspaces::Session;
-use crate::git::ledger;
 use crate::model::names::Sha;
 use crate::planner::decide::WorkspaceId;
 
@@ -52,9 +51,7 @@ impl Daemon {
                 self.runs.forget(&run.context.task);
                 let workspace = WorkspaceId::of_run(&run.context.run);
                 self.workspaces.give_back(workspace, Some(run.session), now);
-            } else if !self.may_have_been_replaced()
-                && self.remote_has(self.waiting_runs[index].commit)?
-            {
+            } else if self.is_owner_as_of(self.waiting_runs[index].commit)? {
                 let run = self.waiting_runs.remove(index);
                 self.background
                     .spawn(run.context.perform(run.work, run.session));
@@ -65,20 +62,5 @@ impl Daemon {
 
     pub(super) fn cannot_get_runs_accepted(&self) -> bool {
         self.integrations.remote.is_ledger_stuck() && LedgerLease::is_in_use(&self.control.repo)
-    }
-
-    fn remote_has(&self, commit: Sha) -> Result<bool> {
-        let repo = &self.control.repo;
-        if repo.upstream.is_none() {
-            return Ok(true);
-        }
-        // What the exchange fetches has not been taken in yet.
-        if self.integrations.remote.is_busy() {
-            return Ok(false);
-        }
-        match repo.remote_branch(ledger::BRANCH) {
-            Some(theirs) => repo.contains(theirs, commit),
-            None => Ok(false),
-        }
     }
 }

@@ -95,8 +95,7 @@ impl LedgerLease {
 
     /// Lets a standby take over at once, unless the remote lacks some of this daemon's ledger.
     pub async fn release(&self, repo: &Repo, timeout: Duration) -> Result<()> {
-        let is_pushed = repo.local_branch(ledger::BRANCH) == repo.remote_branch(ledger::BRANCH);
-        if !Self::is_in_use(repo) || self.has_run_out(repo) || !is_pushed {
+        if !Self::is_in_use(repo) || self.has_run_out(repo) || !ledger::is_pushed(repo) {
             return Ok(());
         }
         unattended(Lease::Released.push_command(repo)?, timeout).await

@@ -91,7 +91,9 @@ impl Daemon {
         let now = clock::now();
         if self.is_stopping {
             let is_out_of_time = last_push_deadline.is_some_and(|deadline| deadline <= now);
-            let is_busy = self.integrations.remote.is_busy() || self.workspaces.is_any_closing();
+            let is_busy = self.integrations.remote.is_busy()
+                || self.workspaces.is_any_closing()
+                || self.executions.is_any_removing();
             return is_out_of_time || !is_busy;
         }
         let is_timer_due = self.schedule.next_wake().is_some_and(|time| time <= now);

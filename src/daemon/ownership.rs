@@ -21,7 +21,6 @@ const WAS_WRITTEN: &str = "written";
 
 pub struct Ownership {
     host_id: String,
-    host_name: String,
     pub process: String,
     /// The process that the ledger named when this one started.
     previous_process: Option<String>,
@@ -44,7 +43,7 @@ impl Ownership {
         let database = database_of(control)?;
         let host_id = database.host_id()?;
         let owner = control.ledger.daemon.clone();
-        let is_another_machines = !owner.host.is_empty() && owner.host != host_id;
+        let is_another_machines = owner.is_other_than(&host_id);
         // A standby has taken the remote's ledger by now, unless the remote had none.
         let may_take_over = match if_owned {
             IfOwned::Refuse => false,
@@ -71,7 +70,6 @@ impl Ownership {
 
         let mut ownership = Self {
             host_id,
-            host_name: host_name(),
             process: text::random_hex(8)?,
             previous_process: owner.process,
             has_announced: false,
@@ -131,13 +129,13 @@ impl Ownership {
     /// Writes what holds this machine's work to the ledger, if that has changed.
     pub fn record_holds(&mut self, control: &mut ControlRepo, holds: &Holds) -> Result<()> {
         let recorded = &control.ledger.daemon;
-        let mut current = self.record(control, holds.clone())?;
+        let mut current = record_of_this_machine(control, &self.process, holds.clone())?;
         // A new process alone is no reason to write.
         current.process.clone_from(&recorded.process);
         if current == *recorded {
             return Ok(());
         }
-        let message = format!("Note the state of {}", self.host_name);
+        let message = format!("Note the state of {}", host_name());
         self.write(control, holds.clone(), &message)
     }
 
@@ -148,22 +146,12 @@ impl Ownership {
             return Ok(());
         }
         let holds = recorded.holds.clone();
-        let message = format!("Start a daemon on {}", self.host_name);
+        let message = format!("Start a daemon on {}", host_name());
         self.write(control, holds, &message)
     }
 
-    fn record(&self, control: &ControlRepo, holds: Holds) -> Result<DaemonRecord> {
-        Ok(DaemonRecord {
-            host: self.host_id.clone(),
-            host_name: self.host_name.clone(),
-            process: Some(self.process.clone()),
-            journal_start: control.journal()?.map(|journal| journal.start),
-            holds,
-        })
-    }
-
     fn write(&mut self, control: &mut ControlRepo, holds: Holds, message: &str) -> Result<()> {
-        let record = Record::Daemon(self.record(control, holds)?);
+        let record = Record::Daemon(record_of_this_machine(control, &self.process, holds)?);
         control.ledger.append(&control.repo, message, &record)?;
         if !self.has_announced {
             self.has_announced = true;
@@ -173,7 +161,21 @@ impl Ownership {
     }
 }
 
-pub fn host_name() -> String {
+pub fn record_of_this_machine(
+    control: &ControlRepo,
+    process: &str,
+    holds: Holds,
+) -> Result<DaemonRecord> {
+    Ok(DaemonRecord {
+        host: database_of(control)?.host_id()?,
+        host_name: host_name(),
+        process: Some(process.into()),
+        journal_start: control.journal()?.map(|journal| journal.start),
+        holds,
+    })
+}
+
+fn host_name() -> String {
     let system = rustix::system::uname();
     system.nodename().to_string_lossy().into_owned()
 }

@@ -10,6 +10,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::integrations::PassContext;
+use super::ledger_lease::LedgerLease;
 use super::ownership::restore_ledger;
 use super::schedule::Item;
 use super::{Daemon, Event, Sweep, database_of, holds};
@@ -17,7 +18,7 @@ use crate::app::board::Board;
 use crate::app::chat;
 use crate::base::clock;
 use crate::base::retry::RetryPolicy;
-use crate::model::names::TaskId;
+use crate::model::names::{Sha, TaskId};
 use crate::model::task_status::{State, TaskStatus};
 use crate::planner::decide::{Step, Workspace, WorkspaceId, World, decide};
 use crate::store::mask::DAEMON_LOG;
@@ -47,6 +48,7 @@ impl Daemon {
         let board = Arc::new(last.board);
         let now = last.read_at;
         self.launch_accepted_runs(now)?;
+        self.remove_containers_of_plans(&board)?;
         self.forget_failures_without_work(&board);
         self.reconcile_tickets(&board, now);
         self.reconcile_probes(&board, now);
@@ -87,6 +89,28 @@ impl Daemon {
     pub(super) fn may_have_been_replaced(&self) -> bool {
         let lease = &self.integrations.remote.lease;
         lease.has_run_out(&self.control.repo)
+    }
+
+    /// Whether the lease holds, and a standby that took over now would have this commit of the ledger.
+    pub(super) fn is_owner_as_of(&self, commit: Sha) -> Result<bool> {
+        let remote = &self.integrations.remote;
+        Ok(!self.may_have_been_replaced() && remote.has_accepted(&self.control.repo, commit)?)
+    }
+
+    /// Until the remote has a plan's end, a standby could learn that only from the plan's container.
+    fn remove_containers_of_plans(&mut self, board: &Board) -> Result<()> {
+        if !self.executions.has_leftovers() {
+            return Ok(());
+        }
+        if LedgerLease::is_in_use(&self.control.repo)
+            && let Some(head) = self.control.ledger.head()
+            && !self.is_owner_as_of(head)?
+        {
+            return Ok(());
+        }
+        self.executions
+            .remove_leftovers(board, &mut self.background);
+        Ok(())
     }
 
     /// Reads what the pass itself cannot change, and so need not read for each board.

@@ -18,8 +18,8 @@ use super::remote_exchange::{Exchange, ExchangeResult, PushResult};
 use crate::app::control_repo::ControlRepo;
 use crate::base::problem::{one_line, refuse};
 use crate::base::retry::RetryPolicy;
-use crate::git::ledger;
 use crate::git::remote::{Push, unattended};
+use crate::git::{Repo, ledger};
 use crate::model::names::{Sha, TaskId};
 use crate::model::task_status::State;
 
@@ -90,8 +90,7 @@ impl RemoteSync {
             return Ok(());
         }
         ledger::take_in(repo)?;
-        let is_pushed = repo.local_branch(ledger::BRANCH) == repo.remote_branch(ledger::BRANCH);
-        if is_pushed && self.error.is_none() {
+        if ledger::is_pushed(repo) && self.error.is_none() {
             self.is_ledger_stuck = false;
         }
         Ok(())
@@ -138,6 +137,21 @@ impl RemoteSync {
 
     pub fn is_busy(&self) -> bool {
         self.is_busy
+    }
+
+    /// Whether the remote's ledger has this commit, or there is no remote.
+    pub fn has_accepted(&self, repo: &Repo, commit: Sha) -> Result<bool> {
+        if repo.upstream.is_none() {
+            return Ok(true);
+        }
+        // The fetch that follows the push may bring a takeover, or an approval that skips a plan.
+        if self.is_busy {
+            return Ok(false);
+        }
+        match repo.remote_branch(ledger::BRANCH) {
+            Some(theirs) => repo.contains(theirs, commit),
+            None => Ok(false),
+        }
     }
 
     /// Whether a claim that was written now could not be expected to reach the remote.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tracing::{info, warn};
 
-use super::ownership::host_name;
+use super::ownership::record_of_this_machine;
 use super::startup::check_machine;
 use super::tampering::TamperingWatch;
 use super::wakeups::{Wakeup, Wakeups};
@@ -24,7 +24,7 @@ use crate::git::remote::unattended;
 use crate::model::config::{Remote, Target};
 use crate::model::names::Sha;
 use crate::model::progress::Stage;
-use crate::model::records::{DaemonRecord, ExecutionRecord, Holds};
+use crate::model::records::{ExecutionRecord, Holds};
 use crate::runtime::Engines;
 
 const LOOKS_IN_A_LEASE: u32 = 4;
@@ -182,8 +182,8 @@ impl<'a> Standby<'a> {
     }
 
     fn is_ledger_another_machines(&self) -> Result<bool> {
-        let owner = &self.ledger.daemon.host;
-        Ok(!owner.is_empty() && *owner != database_of(self.control)?.host_id()?)
+        let host_id = database_of(self.control)?.host_id()?;
+        Ok(self.ledger.daemon.is_other_than(&host_id))
     }
 
     /// How much longer the owner may leave the lease at this commit.
@@ -209,16 +209,11 @@ impl<'a> Standby<'a> {
         let repo = &self.control.repo;
         let database = database_of(self.control)?;
         let process = text::random_hex(8)?;
-        let owner = DaemonRecord {
-            host: database.host_id()?,
-            host_name: host_name(),
-            process: Some(process.clone()),
-            journal_start: self.control.journal()?.map(|journal| journal.start),
-            holds: Holds {
-                pauses: database.pauses()?,
-                ..Holds::default()
-            },
+        let holds = Holds {
+            pauses: database.pauses()?,
+            ..Holds::default()
         };
+        let owner = record_of_this_machine(self.control, &process, holds)?;
         let lease = Lease::Held {
             holder: &process,
             renewal: 0,

@@ -222,7 +222,7 @@ impl Daemon {
             }),
             Step::Prepare { .. } => self.executions.prepare(execution, background),
             Step::Execute { .. } => self.executions.execute(execution, background)?,
-            Step::Discard { .. } => self.executions.discard(execution, background)?,
+            Step::Discard { .. } => self.executions.discard(execution)?,
             Step::Adopt { .. } => {
                 let remote = &self.integrations.remote;
                 self.executions.adopt(execution, remote, background);

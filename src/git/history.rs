@@ -8,6 +8,7 @@ use git2::{ErrorCode, Sort};
 use jiff::Timestamp;
 
 use super::program::{git, parse_id, run};
+use super::write::is_agentlabs_address;
 use super::{Entry, Repo, oid, sha};
 use crate::model::names::{RepoPath, Sha};
 
@@ -236,7 +237,7 @@ impl Repo {
     pub fn is_by_agentlab(&self, commit: Sha) -> Result<bool> {
         let commit = self.git.find_commit(oid(commit))?;
         let author = commit.author();
-        Ok(author.email_bytes().ends_with(b"@agentlab.invalid"))
+        Ok(is_agentlabs_address(author.email_bytes()))
     }
 }
 

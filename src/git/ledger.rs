@@ -358,6 +358,11 @@ impl Ledger {
     }
 }
 
+/// Whether the remote, as it was last fetched, has just this repo's ledger.
+pub fn is_pushed(repo: &Repo) -> bool {
+    repo.local_branch(BRANCH) == repo.remote_branch(BRANCH)
+}
+
 fn to_entry(stored: Result<StoredTask, String>) -> TaskEntry {
     stored.map(|stored| stored.record)
 }

@@ -42,6 +42,13 @@ impl NewCommit<'_> {
     }
 }
 
+pub(super) const DAEMON_ADDRESS: &str = "daemon@agentlab.invalid";
+
+/// Whether a commit's address is the daemon's or an agent's.
+pub(super) fn is_agentlabs_address(address: &[u8]) -> bool {
+    address.ends_with(b"@agentlab.invalid")
+}
+
 impl Repo {
     /// Writes a commit that comes out the same on every machine.
     pub fn commit_exactly(&self, commit: &NewCommit<'_>) -> Result<Sha> {
@@ -126,7 +133,7 @@ impl Repo {
 
     /// Makes a commit in agentlab's own name, on no branch.
     pub fn commit_as_daemon(&self, tree: Sha, parents: &[Sha], message: &str) -> Result<Sha> {
-        let daemon = git2::Signature::now("agentlab", "daemon@agentlab.invalid")?;
+        let daemon = git2::Signature::now("agentlab", DAEMON_ADDRESS)?;
         let tree = self.git.find_tree(oid(tree))?;
         let mut parent_commits = Vec::new();
         for parent in parents {

@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
+use super::DATABASE_FILE;
 use super::database::{ConnectionPool, Database};
 use super::repo_link;
 use crate::base::problem::refuse;
@@ -54,7 +55,7 @@ impl StateDir {
     pub fn under(root: &Path, repo_id: String) -> Self {
         let folder = root.join(&repo_id);
         Self {
-            connections: ConnectionPool::new(folder.join("state.db")),
+            connections: ConnectionPool::new(folder.join(DATABASE_FILE)),
             repo_id,
             folder,
             git_dir: None,

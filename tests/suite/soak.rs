@@ -43,6 +43,15 @@ pub fn pause(random: &mut fastrand::Rng, max_milliseconds: u64) {
     sleep(Duration::from_millis(random.u64(..max_milliseconds)));
 }
 
+/// Draws each of `all` once, in a random order, before it draws any again.
+pub fn draw<T: Copy>(random: &mut fastrand::Rng, all: &[T], left: &mut Vec<T>) -> T {
+    if left.is_empty() {
+        left.extend(all);
+        random.shuffle(left);
+    }
+    left.pop().unwrap()
+}
+
 /// A small file system of the test's own.
 struct Disk(PathBuf);
 
@@ -105,11 +114,7 @@ fn random_kills_lose_nothing_and_repeat_nothing() {
         let lab = &story.lab;
         let daemon = story.lab.up();
         pause(&mut random, 2500);
-        if mishaps.is_empty() {
-            mishaps.extend(MISHAPS);
-            random.shuffle(&mut mishaps);
-        }
-        match mishaps.pop().unwrap() {
+        match draw(&mut random, &MISHAPS, &mut mishaps) {
             Mishap::Nothing => {}
             Mishap::EngineRestarts => {
                 engine.restart();

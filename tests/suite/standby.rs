@@ -248,6 +248,35 @@ fn work_that_never_reached_the_remote_gives_way_to_the_other_daemons_and_is_kept
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn a_projects_work_that_never_reached_the_remote_is_done_again_and_stays_on_its_code_branch() {
+    let first = Lab::with(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
+    let second = first.laptop(&first.with_remote()).on_engine();
+    let shop = first.project("shop", "acme", "deliver: merge,");
+    first.up_once();
+    let script = "#!script\necho token-$(cat /proc/sys/kernel/random/uuid) >file; exit";
+    first
+        .run(&["task", "work", "--project", "shop", "-m", script])
+        .ok();
+    first.hook_on_remote("false");
+    first.up_once();
+    let unpushed = first.work_on_code_branches("shop");
+    let token = unpushed.lines().find(|line| line.starts_with("+token-"));
+    let token = token.unwrap();
+    first.hook_on_remote("true");
+
+    let owner = second.stand_by();
+    second.wait_for("work", "review");
+    second.run(&["drain"]).ok();
+    owner.wait();
+    let _returned = first.stand_by();
+    second.approve(&["work"]);
+    first.wait_for("work", "done");
+    lacks(shop.git("log --patch origin/trunk"), token);
+    has(first.work_on_code_branches("shop"), token);
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn a_daemon_that_runs_once_starts_no_run_that_the_remote_refuses_and_exits() {
     let lab = Lab::with(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
     lab.with_remote();

@@ -208,6 +208,35 @@ fn the_image_is_built_from_the_approved_devcontainer_and_volumes_survive_a_rebui
 
 #[test]
 #[ignore = "needs a Docker engine"]
+fn down_keeps_an_image_that_another_container_uses_and_removes_the_rest() {
+    let lab = Lab::empty().on_engine();
+    // No other lab has this image, so this lab's tag is its last.
+    let dockerfile = format!(
+        "FROM {}\nENV LAB={}\n",
+        engine::bare_image(),
+        lab.repo.display()
+    );
+    lab.write(".devcontainer/Dockerfile", &dockerfile);
+    lab.write(
+        ".devcontainer/devcontainer.json",
+        r#"{"build": {"dockerfile": "Dockerfile"}}"#,
+    );
+    let lab = lab.set_up("", "agents: {plain: {kind: command, command: 'touch out'}}");
+    lab.run(&["task", "Work"]).ok();
+    lab.up_once();
+    let image = docker(&["inspect", "--format={{.Image}}", &lab.container("plain")]).ok();
+    let other = docker(&["create", &image, "true"]).ok();
+
+    let down = lab.run(&["down", "--volumes"]);
+    docker(&["rm", &other]).ok();
+    has(down.ok(), "which a container still uses");
+    lab.run(&["down", "--volumes"]).ok();
+    let own_images = format!("agentlab-{}*", lab.repo_name());
+    assert_eq!(docker(&["images", "--quiet", &own_images]).ok(), "");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
 fn git_and_sh_are_enough() {
     let agent = "agents: {plain: {kind: command, command: 'echo hello >out'}}\nPRODUCTION";
     let lab = Lab::empty().on_engine().set_up(engine::bare_image(), agent);

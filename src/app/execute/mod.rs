@@ -60,12 +60,6 @@ pub struct Prepared {
     job: Job,
 }
 
-impl Prepared {
-    pub async fn discard(self) -> Result<()> {
-        self.container.remove().await
-    }
-}
-
 impl Production {
     pub fn new(engines: Engines, state_dir: StateDir, repo: PathBuf, secrets: Secrets) -> Self {
         Self {
@@ -162,6 +156,7 @@ impl Production {
         if stage != Stage::Pending {
             return Ok(());
         }
+        self.remove_container(approval, line).await;
         let cause = match started {
             Ok(()) => anyhow!("it ended before its job arrived"),
             Err(error) => error,
@@ -169,7 +164,8 @@ impl Production {
         Err(cause.context("the target's container did not start"))
     }
 
-    /// Follows an execution that the journal says is running, and writes down how it ended.
+    /// Follows an execution that the journal says is running, and writes down how it ended. Its
+    /// container stays until [`Self::remove_container`].
     ///
     /// The ledger's record stands in if the container is gone, as it is when the journal comes
     /// from a backup.
@@ -179,9 +175,7 @@ impl Production {
         line: &str,
         recorded: RecordedEnd,
     ) -> Result<Stage> {
-        let machine = self.read(approval, line, job::machine_of).await?;
-        let engine = self.engines.connect(machine.as_ref()).await?;
-        let container = self.own_container(&engine, approval, line);
+        let container = self.find_container(approval, line).await?;
         let log_path = self.state_dir.execution_log(approval.commit, line);
 
         let mut state = container.state().await?;
@@ -211,18 +205,28 @@ impl Production {
             };
             self.open_log(&log_path, approval)?.note(summary);
         }
-        // The journal comes first. Once it has the end, a container that is left over is merely
-        // removed or replaced.
         let stage = end.state;
         let commit = approval.commit;
         let line = line.to_owned();
         self.state_dir
             .with_database(move |database| database.end_execution(commit, &line, &end))
             .await?;
-        if let Err(error) = container.remove().await {
-            tracing::warn!("{} is left over: {}", container.name, one_line(&error));
-        }
         Ok(stage)
+    }
+
+    /// For an execution that the journal does not show as running. A container that cannot be removed
+    /// is replaced or swept later.
+    pub async fn remove_container(&self, approval: &Arc<Approved>, line: &str) {
+        let removing = async { self.find_container(approval, line).await?.remove().await };
+        if let Err(error) = removing.await {
+            tracing::warn!("the container of {line} is left over: {}", one_line(&error));
+        }
+    }
+
+    async fn find_container(&self, approval: &Arc<Approved>, line: &str) -> Result<JobContainer> {
+        let machine = self.read(approval, line, job::machine_of).await?;
+        let engine = self.engines.connect(machine.as_ref()).await?;
+        Ok(self.own_container(&engine, approval, line))
     }
 
     /// Removes what a crash left of executions that are not in progress.

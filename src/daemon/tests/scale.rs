@@ -10,9 +10,10 @@ use crate::runtime::fake::{Call, Gate, Script};
 #[expect(clippy::print_stdout, reason = "the manual quotes these figures")]
 async fn one_daemon_drives_many_runs_at_once() {
     let runs = setting("FAKE_RUNS", 30) as usize;
-    let lab = Harness::new(&format!(
+    let mut lab = Harness::new(&format!(
         "agents: {{worker: {{kind: command, command: [work], parallel: {runs}}}}}"
     ));
+    lab.stuck_timeout *= 5;
     let gate = Gate::default();
     let script = Script::default().write("file", "work").wait_for(&gate);
     lab.runtime.on_process(move |_| script.clone());

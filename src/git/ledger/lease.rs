@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::format::{self, DAEMON_FILE};
 use crate::git::remote::Push;
+use crate::git::write::DAEMON_ADDRESS;
 use crate::git::{NewCommit, Repo, TreeEdits};
 use crate::model::names::Sha;
 use crate::model::records::DaemonRecord;
@@ -44,7 +45,7 @@ impl Lease<'_> {
         repo.commit_exactly(&NewCommit {
             tree: repo.edit_tree(None, &TreeEdits::new())?,
             parents: &[],
-            author: "agentlab <daemon@agentlab.invalid>",
+            author: &format!("agentlab <{DAEMON_ADDRESS}>"),
             at: Timestamp::UNIX_EPOCH,
             message: &message,
         })

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 
 use super::{BRANCH, SPARE_REF, owner};
 use crate::base::text;
+use crate::git::write::is_agentlabs_address;
 use crate::git::{Repo, oid};
 use crate::model::names::Sha;
 use crate::model::records::Tampering;
@@ -94,9 +95,9 @@ fn addition(repo: &Repo, commit: Sha, now: Timestamp) -> Result<Tampering> {
 fn committer_unless_agentlab(repo: &Repo, commit: Sha) -> Result<Option<String>> {
     let commit = repo.git.find_commit(oid(commit))?;
     let committer = commit.committer();
-    let address = String::from_utf8_lossy(committer.email_bytes());
-    if address.ends_with("@agentlab.invalid") {
+    if is_agentlabs_address(committer.email_bytes()) {
         return Ok(None);
     }
+    let address = String::from_utf8_lossy(committer.email_bytes());
     Ok(Some(text::short(&address, MAX_NAME_LENGTH)))
 }

@@ -22,6 +22,13 @@ pub struct DaemonRecord {
     pub holds: Holds,
 }
 
+impl DaemonRecord {
+    /// Whether the ledger has an owner, and that is not the machine with this id.
+    pub fn is_other_than(&self, host_id: &str) -> bool {
+        !self.host.is_empty() && self.host != host_id
+    }
+}
+
 /// Obstacles that only the daemon can see, such as a missing secret or an image that does not
 /// build. Each is stored with its cause.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

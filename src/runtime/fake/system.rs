@@ -75,8 +75,9 @@ impl ImageBuilder for FakeRuntime {
         self.record(Call::RemoveImage)
     }
 
-    async fn remove_all(&self) -> Result<()> {
-        self.record(Call::RemoveImage)
+    async fn remove_all(&self) -> Result<Vec<String>> {
+        self.record(Call::RemoveImage)?;
+        Ok(Vec::new())
     }
 }
 

@@ -119,7 +119,7 @@ impl ImageBuilder for DockerEngine {
         self.remove_tag(tag).await
     }
 
-    async fn remove_all(&self) -> Result<()> {
+    async fn remove_all(&self) -> Result<Vec<String>> {
         self.remove_own_tags().await
     }
 }

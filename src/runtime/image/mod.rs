@@ -63,8 +63,8 @@ pub trait ImageBuilder: Send + Sync {
     /// Fails if a container or another image needs it.
     async fn remove(&self, tag: &str) -> Result<()>;
 
-    /// Removes all of this repo's tags.
-    async fn remove_all(&self) -> Result<()>;
+    /// Removes this repo's tags. Returns those that stay, since a container needs their images.
+    async fn remove_all(&self) -> Result<Vec<String>>;
 }
 
 /// An image on an engine, as its author made it.

@@ -96,3 +96,27 @@ fn a_standby_follows_the_running_plan_to_its_end_and_collects_the_running_agents
     pair.second.wait_for("work", "review");
     assert_eq!(pair.second.on_branch("work", "draft"), "first\nsecond");
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_daemon_that_cannot_tell_the_remote_how_a_plan_ended_leaves_its_pod_for_the_standby() {
+    let namespace = Namespace::new();
+    let first = namespace.lab(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
+    let second = first.laptop(&first.with_remote()).on_engine();
+    namespace.admit(&second);
+    let pair = Pair::start(first, second);
+    let lab = &pair.first;
+    let code = "echo began | tee -a /srv/log; until [ -e /srv/go ]; do sleep 0.1; done; echo ended";
+    lab.approve_plan_on_remote("slow", code);
+    lab.wait_for_log("plans/slow.md", "began");
+
+    lab.git(&["config", "remote.origin.pushurl", "/nowhere"]);
+    lab.sh("touch ../production/go");
+    pair.standby
+        .wait_for_log("plans/slow.md on production: succeeded");
+    has(pair.second.run(&["logs", "plans/slow.md"]).ok(), "ended");
+    wait_until("its pod is removed", || {
+        namespace.pods("execution").is_empty()
+    });
+    assert_eq!(lab.effects(), "began\n");
+}

@@ -9,7 +9,7 @@ use std::process::Stdio;
 use indoc::{formatdoc, indoc};
 use serde_json::json;
 
-use crate::soak::{pause, setting};
+use crate::soak::{draw, pause, setting};
 use crate::support::cluster::{self, Namespace};
 use crate::support::lab::Daemon;
 use crate::support::network::{Link, Network};
@@ -172,11 +172,7 @@ fn random_kills_and_takeovers_lose_nothing_and_repeat_nothing() {
         });
         let owner = &mut servers[owner.unwrap()];
         pause(&mut random, 8000);
-        if mishaps.is_empty() {
-            mishaps.extend(MISHAPS);
-            random.shuffle(&mut mishaps);
-        }
-        let mishap = mishaps.pop().unwrap();
+        let mishap = draw(&mut random, &MISHAPS, &mut mishaps);
         println!("{kill}: {mishap:?}");
         match mishap {
             Mishap::Nothing => {}
@@ -223,35 +219,32 @@ fn random_kills_and_takeovers_lose_nothing_and_repeat_nothing() {
     let subjects: HashSet<&str> = delivered.lines().collect();
     assert_eq!(subjects.len(), delivered.lines().count(), "{delivered}");
     assert_eq!(subjects.len(), 1 + tasks / 3, "{delivered}");
-    let redone = check_no_work_is_lost(&operator, &namespace, &servers);
-    println!("the work of {redone} runs in the project is only in a mirror");
+    check_no_work_is_lost(&operator, &namespace, &servers);
     operator.sh("git -C ../hub.git fsck --strict --no-dangling; agentlab verify");
 }
 
-/// Every token that a run wrote is in a kept clone, or in a commit on one of the servers. Returns
-/// how many are only in a mirror's commits that no ref names, as work that was done again is.
-fn check_no_work_is_lost(operator: &Lab, namespace: &Namespace, servers: &[Server]) -> usize {
+/// Every token that a run wrote is in a kept clone, or in a commit that a server has a ref for.
+#[expect(
+    clippy::print_stdout,
+    reason = "it shows whether the soak has met this case"
+)]
+fn check_no_work_is_lost(operator: &Lab, namespace: &Namespace, servers: &[Server]) {
     let volumes = cluster::folder().join("volumes").join(&namespace.name);
     let read_volumes = |test: &str| {
         let volumes = volumes.display();
         operator.sh(&format!("find {volumes}-* {test} -exec cat {{}} +"))
     };
     let written = read_volumes("-name wrote");
-    let mut named = read_volumes("-path '*/app/job-*'");
-    let mut in_mirrors = String::new();
-    for Server { lab, .. } in servers {
-        let mirror = "git -C .git/agentlab/projects/shop-*";
-        named += &lab.git(&["log", "--all", "--full-history", "--patch", "--", "app"]);
-        named += &lab.sh(&format!("{mirror} log --all --patch"));
-        in_mirrors += &lab.sh(&format!("{mirror} cat-file --batch-all-objects --batch"));
-    }
     assert!(!written.is_empty());
-    let unnamed: Vec<&str> = written
-        .lines()
-        .filter(|token| !named.contains(token))
-        .collect();
-    for token in &unnamed {
-        assert!(in_mirrors.contains(token), "the work {token} is lost");
+    let mut kept = read_volumes("-path '*/app/job-*'");
+    let mut on_code_branches = String::new();
+    for Server { lab, .. } in servers {
+        kept += &lab.git(&["log", "--all", "--full-history", "--patch", "--", "app"]);
+        kept += &lab.sh("git -C .git/agentlab/projects/shop-* log --all --patch");
+        on_code_branches += &lab.work_on_code_branches("shop");
     }
-    unnamed.len()
+    for token in written.lines().filter(|token| !kept.contains(token)) {
+        assert!(on_code_branches.contains(token), "the work {token} is lost");
+        println!("the work {token} was done again, and is only on a code branch");
+    }
 }

@@ -15,6 +15,7 @@ pub mod npm;
 pub mod postgres;
 pub mod projects;
 pub mod registry;
+mod remote;
 pub mod repos;
 pub mod second_engine;
 pub mod security_key;

@@ -53,6 +53,15 @@ impl Lab {
         repo
     }
 
+    /// The patches of the project's commits for which this machine has a branch in `agentlab/code/`.
+    pub fn work_on_code_branches(&self, project: &str) -> String {
+        self.sh(&formatdoc! {"
+            for commit in $(git for-each-ref --format='%(refname:lstrip=-1)' refs/heads/agentlab/code); do
+              git -C .git/agentlab/projects/{project}-* log --patch $commit
+            done
+        "})
+    }
+
     /// Adds an entry with these keys under `projects`, and approves that.
     pub fn add_project(&self, name: &str, keys: &str) {
         let mut config = self.read(".agentlab/config.yaml");

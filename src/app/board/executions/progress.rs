@@ -144,7 +144,8 @@ fn progress_in_ledger(
     match progress.state {
         Stage::Pending => None,
         Stage::Running if ledger_is_ours => {
-            let cause = "another machine began it, and never recorded its end; it may still be running there";
+            let cause = "another machine began it, and never recorded its end; it may still be \
+                         running there";
             Some(Progress::new(Stage::Unknown, Some(cause.into())))
         }
         _ => Some(progress.clone()),

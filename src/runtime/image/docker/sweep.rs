@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use bollard::errors::Error;
 use bollard::models::{ContainerSummary, ImageSummary};
 use bollard::query_parameters::{
     ListContainersOptionsBuilder, ListImagesOptionsBuilder, RemoveImageOptions,
@@ -46,16 +47,23 @@ impl DockerEngine {
         Ok(())
     }
 
-    pub(super) async fn remove_own_tags(&self) -> Result<()> {
+    pub(super) async fn remove_own_tags(&self) -> Result<Vec<String>> {
+        let mut in_use = Vec::new();
         for tag in self.own_tags(self.own_images().await?) {
             // The untagged layers stay, so the next build of the same Dockerfile takes seconds.
             let options = RemoveImageOptions {
                 noprune: true,
                 ..Default::default()
             };
-            unless_missing(self.client.remove_image(&tag, Some(options), None).await)?;
+            match self.client.remove_image(&tag, Some(options), None).await {
+                // Repos with the same Dockerfile share an image, so the container may be another's.
+                Err(Error::DockerResponseServerError {
+                    status_code: 409, ..
+                }) => in_use.push(tag),
+                other => drop(unless_missing(other)?),
+            }
         }
-        Ok(())
+        Ok(in_use)
     }
 
     async fn own_images(&self) -> Result<Vec<ImageSummary>> {
