@@ -5,14 +5,15 @@ set -eu
 umask 077
 mkdir -p "$HOME/.ssh" "$HOME/.docker"
 
-# ssh refuses a key that others can read, and git and docker write beside their files.
+# ssh refuses a key that others can read, and git writes beside its file.
 copy_if_there() {
   [ ! -e "/etc/agentlab/$1" ] || install -m 600 "/etc/agentlab/$1" "$HOME/$2"
 }
 copy_if_there git/id .ssh/id_ed25519
 copy_if_there git/known_hosts .ssh/known_hosts
 copy_if_there git/git-credentials .git-credentials
-copy_if_there registry/config.json .docker/config.json
+# A registry's login may last only hours, and the cluster renews the mounted file.
+[ ! -e /etc/agentlab/registry/config.json ] || ln -sf /etc/agentlab/registry/config.json "$HOME/.docker/"
 git config --global credential.helper store
 git config --global user.name >/dev/null || git config --global user.name agentlab
 git config --global user.email >/dev/null || git config --global user.email operator@container.invalid

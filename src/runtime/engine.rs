@@ -124,11 +124,14 @@ impl Engines {
         let Some(engine) = connection.get() else {
             return connection.get_or_try_init(connect).await.cloned();
         };
-        if engine.runtime.ping().await.is_err() {
-            // The error of a new connection names the cause and the fix; that of a ping does not.
-            connect().await?;
+        if engine.runtime.ping().await.is_ok() {
+            return Ok(engine.clone());
         }
-        Ok(engine.clone())
+        // A new connection reads the credentials again, and its error names the cause and the fix.
+        let engine = connect().await?;
+        let connection = Arc::new(OnceCell::new_with(Some(engine.clone())));
+        self.connections.lock().insert(machine.cloned(), connection);
+        Ok(engine)
     }
 
     fn connection(&self, machine: Option<&Machine>) -> Connection {

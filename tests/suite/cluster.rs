@@ -66,7 +66,11 @@ fn a_pod_is_contained_has_the_configs_settings_and_comes_and_goes_with_the_queue
 
     let pod = namespace.pods("workspace").remove(0);
     let spec = &pod["spec"];
-    assert_eq!(spec["nodeSelector"], json!({"kubernetes.io/os": "linux"}));
+    let processor = lab.sh("docker version --format {{.Server.Arch}}");
+    assert_eq!(
+        spec["nodeSelector"],
+        json!({"kubernetes.io/os": "linux", "kubernetes.io/arch": processor})
+    );
     assert_eq!(spec["imagePullSecrets"], json!([{"name": "puller"}]));
     assert_eq!(spec["tolerations"][0]["key"], "spot");
     let main = &spec["containers"][1];

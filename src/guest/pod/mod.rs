@@ -9,17 +9,20 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::protocol::pod::{EXIT_STOPPED, SHARED_GUEST};
+use crate::protocol::pod::{EXIT_STOPPED, NETWORK_STAYS, SHARED_GUEST};
 use crate::protocol::{VOLUME_DIR, WORKSPACE_UID};
 use crate::{install, process};
 
 /// A shell exits with this if it cannot find a command.
 const EXIT_NOT_FOUND: u8 = 127;
+/// The files of `agentlab exec` are sent within this time.
+const LIFELINE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Returns the exit code.
 pub async fn run(arguments: &[&str]) -> Result<u8> {
@@ -31,17 +34,15 @@ pub async fn run(arguments: &[&str]) -> Result<u8> {
     );
     match arguments {
         ["prepare"] => prepare_workspace()?,
-        ["remove-network"] => network::remove()?,
+        ["remove-network"] => network::remove().context(NETWORK_STAYS)?,
         ["check-isolation"] => network::check_isolation()?,
         ["idle"] => return idle().await,
         ["start", folder, rest @ ..] => return start(folder, rest),
         ["unpack", folder] => unpack(folder)?,
         ["kill-all"] => kill_all()?,
         ["stop"] => stop()?,
-        ["lifeline"] => {
-            tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?;
-            stop()?;
-        }
+        ["idle-on-lifeline"] => return idle_on_lifeline().await,
+        ["lifeline"] => hold_lifeline().await?,
         ["job"] => return job::wait_and_run().await,
         ["send-job"] => job::send().await?,
         ["withdraw-job"] => job::withdraw().await,
@@ -55,7 +56,7 @@ pub async fn run(arguments: &[&str]) -> Result<u8> {
 
 /// Runs as root, before anything else has run in the pod.
 fn prepare_workspace() -> Result<()> {
-    network::remove()?;
+    network::remove().context(NETWORK_STAYS)?;
     // A new volume may be open to all, and an agent must leave no file above its clone.
     chown(VOLUME_DIR, Some(0), Some(0)).context("the volume cannot be given an owner")?;
     fs::set_permissions(VOLUME_DIR, Permissions::from_mode(0o755))?;
@@ -75,6 +76,23 @@ async fn idle() -> Result<u8> {
             _ = told_to_stop.recv() => return Ok(EXIT_STOPPED),
         }
     }
+}
+
+/// As [`idle`], but it ends if no [`hold_lifeline`] has begun in time.
+async fn idle_on_lifeline() -> Result<u8> {
+    let mut lifeline_began = signal(SignalKind::user_defined1())?;
+    let waiting = tokio::time::timeout(LIFELINE_TIMEOUT, lifeline_began.recv());
+    tokio::select! {
+        code = idle() => code,
+        Err(_) = waiting => Ok(EXIT_STOPPED),
+    }
+}
+
+/// Ends the container once the host has gone.
+async fn hold_lifeline() -> Result<()> {
+    kill_process(Pid::INIT, Signal::USR1)?;
+    tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?;
+    stop()
 }
 
 /// `arguments` are `NAME=VALUE` for each variable, `--`, and the command.

@@ -72,7 +72,9 @@ fn hint_for(status: &Status) -> &'static str {
         "create that namespace, or name another in `engine`"
     } else if status.code == 401 {
         "renew the credentials of that context"
-    } else if status.is_forbidden() {
+    } else if says("usage per") || says("ratio per") {
+        "loosen or delete the namespace's LimitRange; a quota can bound the namespace instead"
+    } else if status.is_forbidden() && says(" cannot ") && says(" resource ") {
         RIGHTS_HINT
     } else {
         "mend what it names, then run `agentlab resume`"

@@ -55,7 +55,7 @@ impl ExecPod {
             files: spec.files.unwrap_or_else(|| Arc::new(NoFiles)),
             other_files: None,
         };
-        let mut manifest = job::describe(&cluster, &name, &job, "idle").await?;
+        let mut manifest = job::describe(&cluster, &name, &job, "idle-on-lifeline").await?;
         // The sweep spares a job that has been sent, for as long as it runs.
         manifest["metadata"]["annotations"][job::START_ANNOTATION] = json!(job::SENT);
         let opening = async {

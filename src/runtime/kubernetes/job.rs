@@ -227,13 +227,14 @@ async fn copy_log(
     };
     let mut log = std::pin::pin!(log);
     let mut printed_at = since;
+    let mut latest = since;
     let mut is_line_start = true;
     let mut chunk = Vec::new();
     loop {
         chunk.clear();
         let mut limited = (&mut log).take(MAX_CHUNK_BYTES);
         if limited.read_until(b'\n', &mut chunk).await? == 0 {
-            return Ok(printed_at.max(since));
+            return Ok(latest);
         }
         let mut text = &chunk[..];
         if is_line_start {
@@ -241,6 +242,7 @@ async fn copy_log(
             let mut parts = text.splitn(2, |byte| *byte == b' ');
             let time = String::from_utf8_lossy(parts.next().unwrap_or_default());
             printed_at = time.parse().unwrap_or(Timestamp::MIN);
+            latest = latest.max(printed_at);
             text = parts.next().unwrap_or_default();
         }
         is_line_start = chunk.ends_with(b"\n");

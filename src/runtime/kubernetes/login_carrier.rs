@@ -41,6 +41,13 @@ pub(super) async fn run(
         claims::volume("keeper", &home_volume(keeper)),
         claims::volume("borrower", &home_volume(borrower)),
     ]);
+    // The scheduler does not ask which node a volume is attached to.
+    let borrowers_pod = cluster.pod(borrower).await?;
+    if let Some(node) = borrowers_pod.and_then(|pod| pod.spec?.node_name) {
+        let is_that_node = json!({"key": "metadata.name", "operator": "In", "values": [node]});
+        manifest["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
+            json!({"nodeSelectorTerms": [{"matchFields": [is_that_node]}]});
+    }
     cluster.remove_pod(&name).await?;
     cluster.create_pod(&manifest).await?;
     let ended = cluster.await_start(&name, &[MAIN], pods::has_ended).await;

@@ -23,6 +23,15 @@ impl Cluster {
         let mut metadata = self.metadata(name, role);
         metadata["labels"]["sidecar.istio.io/inject"] = json!("false");
         metadata["annotations"]["linkerd.io/inject"] = json!("disabled");
+        if role == Role::Job {
+            // An autoscaler that empties a node would stop a deploy halfway.
+            metadata["annotations"]["karpenter.sh/do-not-disrupt"] = json!("true");
+            metadata["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] =
+                json!("false");
+        }
+        let mut node_selector = settings.node_selector.clone();
+        let processor = node_selector.entry("kubernetes.io/arch".into());
+        processor.or_insert(self.processor.clone());
         json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -34,7 +43,7 @@ impl Cluster {
                 // These would list the namespace's services in the environment.
                 "enableServiceLinks": false,
                 "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-                "nodeSelector": settings.node_selector,
+                "nodeSelector": node_selector,
                 "tolerations": settings.tolerations,
                 "imagePullSecrets": pull_secrets,
                 "runtimeClassName": limits.oci_runtime,

@@ -51,6 +51,8 @@ pub struct Cluster {
     /// The same for every daemon of one control repo, so that one can take over another's pods.
     pub(super) owner: String,
     settings: Kubernetes,
+    /// What the builder's images run on, such as `amd64`.
+    processor: String,
     publisher: Arc<Publisher>,
 }
 
@@ -70,6 +72,7 @@ impl Cluster {
             namespace: access.namespace.clone(),
             owner: owner.into(),
             settings: access.settings.clone(),
+            processor: builder.processor().await?,
             publisher: Arc::new(Publisher::new(builder, &access.registry)),
         };
         cluster.ping().await?;

@@ -36,6 +36,10 @@ pub(super) fn name_of(object: &impl ResourceExt) -> String {
     name.cloned().unwrap_or_else(|| object.name_any())
 }
 
+pub(super) fn has_role(object: &impl ResourceExt, role: Role) -> bool {
+    object.labels().get(ROLE_LABEL).map(String::as_str) == Some(role.label())
+}
+
 impl Cluster {
     pub(super) fn metadata(&self, name: &str, role: Role) -> Value {
         json!({

@@ -9,14 +9,17 @@ use kube::{Api, ResourceExt};
 
 use super::Cluster;
 use super::errors::{Explain, with_reason};
-use super::names::{MAIN, PREPARE, name_of};
+use super::names::{MAIN, PREPARE, has_role, name_of};
 use super::pods::{container_state, ending_of, has_ended, is_container_running};
 use crate::protocol::GUEST;
+use crate::protocol::pod::NETWORK_STAYS;
+use crate::runtime::Role;
 
-/// After this long without a start, the cause is looked for. A pod that has no node is left in
-/// place, so that an autoscaler goes on adding one.
+/// After this long without a start, the cause is looked for.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(10);
-/// A large image takes minutes to pull.
+/// A job's pod is removed once its start has failed, so an autoscaler gets longer to notice it.
+const UNEXPLAINED_WAITS_OF_A_JOB: usize = 2;
+/// A large image takes minutes to pull, and a new node to boot.
 const MAX_WAITS: usize = 90;
 
 const PULL_FAILURES: [&str; 4] = [
@@ -31,6 +34,9 @@ const NODE_FAILURES: [&str; 3] = [
     "FailedAttachVolume",
     "FailedCreatePodSandBox",
 ];
+
+/// The events by which the Cluster Autoscaler and Karpenter say that a pod will get a new node.
+const NODE_PROMISES: [&str; 2] = ["TriggeredScaleUp", "Nominated"];
 
 const DESCRIBE_HINT: &str = "`kubectl describe pod` has more";
 
@@ -61,7 +67,7 @@ impl Cluster {
         let failure_in = |pod: &Pod| containers.iter().find_map(|one| self.failure_of(pod, one));
         let is_decided =
             |pod: Option<&Pod>| pod.is_none_or(|pod| has_settled(pod) || failure_in(pod).is_some());
-        for _ in 0..MAX_WAITS {
+        for wait in 0..MAX_WAITS {
             let pod = match self.watch(name, EXPLAIN_AFTER, is_decided).await? {
                 Some(decided) => decided,
                 None => self.pod(name).await?,
@@ -77,7 +83,9 @@ impl Cluster {
             if has_settled(&pod) {
                 return Ok(pod);
             }
-            self.explain_delay(&pod).await?;
+            if !has_role(&pod, Role::Job) || wait >= UNEXPLAINED_WAITS_OF_A_JOB {
+                self.explain_delay(&pod).await?;
+            }
         }
         bail!("the pod {name} has not started; {DESCRIBE_HINT}")
     }
@@ -108,26 +116,36 @@ impl Cluster {
 
     /// Succeeds if nothing is known to be wrong, as while an image is pulled.
     async fn explain_delay(&self, pod: &Pod) -> Result<()> {
+        let mut events = self.events_of(pod).await?;
         let Some(reason) = why_unscheduled(pod) else {
-            let mut events = self.events_of(pod).await?;
-            events.retain(|event| NODE_FAILURES.contains(&event.reason.as_deref().unwrap_or("")));
+            events.retain(|event| is_one_of(event, &NODE_FAILURES));
             return match events.pop().and_then(|event| event.message) {
                 Some(message) => Err(with_reason("the pod cannot start", &message, DESCRIBE_HINT)),
                 None => Ok(()),
             };
         };
+        if events.iter().any(|event| is_one_of(event, &NODE_PROMISES)) {
+            return Ok(());
+        }
         for claim in self.unbound_claims_of(pod).await? {
             let mut events = self.events_of(&claim).await?;
             // Such a claim is bound once its pod has a node, so it is not the cause.
-            events.retain(|event| event.reason.as_deref() != Some("WaitForFirstConsumer"));
+            events.retain(|event| !is_one_of(event, &["WaitForFirstConsumer"]));
             if let Some(message) = events.pop().and_then(|event| event.message) {
                 let fact = format!("the claim {} has no volume", name_of(&claim));
                 let hint = "name a class that can provide one in `kubernetes.storage_class`";
                 return Err(with_reason(&fact, &message, hint));
             }
         }
-        let hint = "add a node, or mend `requests`, `node_selector` or `tolerations` under \
-                    `kubernetes`";
+        let is_for_volumes = reason.contains("volume node affinity")
+            || reason.contains("PersistentVolume's node affinity");
+        let hint = if is_for_volumes {
+            "add a node in the zone of the pod's two volumes; if they are in two zones, choose a \
+             `kubernetes.storage_class` that binds on `WaitForFirstConsumer`, and delete the claims"
+        } else {
+            "add a node with the builder's processor, or mend `requests`, `node_selector` or \
+             `tolerations` under `kubernetes`"
+        };
         Err(with_reason("no node takes the pod", reason, hint))
     }
 
@@ -137,6 +155,10 @@ impl Cluster {
         let listed = events.list(&ListParams::default().fields(&of_object)).await;
         Ok(listed.explained(self)?.items)
     }
+}
+
+fn is_one_of(event: &Event, reasons: &[&str]) -> bool {
+    reasons.contains(&event.reason.as_deref().unwrap_or_default())
 }
 
 fn has_container(pod: &Pod, name: &str) -> bool {
@@ -158,7 +180,12 @@ fn early_end(pod: &Pod) -> Option<Error> {
     if let Some(ending) = ending_of(pod, PREPARE)
         && ending.exit_code != 0
     {
-        return Some(not_isolated(ending.message.as_deref().unwrap_or_default()));
+        let reason = ending.message.as_deref().unwrap_or_default();
+        if reason.contains(NETWORK_STAYS) {
+            return Some(not_isolated(reason));
+        }
+        let hint = "its `prepare` container must run as root, and be able to `chown` the volumes";
+        return Some(with_reason("the pod cannot be prepared", reason, hint));
     }
     if !has_ended(pod) {
         return None;

@@ -203,6 +203,8 @@ pub(super) async fn visit(
     argv: &[String],
     visitor: Visitor,
 ) -> Result<i64> {
+    // A pod whose start has failed stays in place, and may still have its network.
+    cluster.prove_isolation(name).await?;
     let terminal_type = terminal::type_variable();
     let mut env: Vec<&str> = terminal_type.as_deref().into_iter().collect();
     let mut container = cluster.main_container(name);

@@ -1,5 +1,7 @@
 //! Each thing that a cluster may refuse holds only its own work, with the cluster's reason.
 
+use indoc::{formatdoc, indoc};
+
 use crate::support::cluster::Namespace;
 use crate::support::{Lab, has, wait_until};
 
@@ -64,7 +66,17 @@ fn a_wrong_context_missing_rights_a_strict_namespace_and_a_full_quota_are_each_n
         &["exceeded quota: full", "raise the namespace's quota"],
     );
 
+    namespace.apply(indoc! {"
+        apiVersion: v1
+        kind: LimitRange
+        metadata: {name: floor}
+        spec: {limits: [{type: Container, min: {cpu: 50m}}]}
+    "});
     namespace.kubectl(&["delete", "quota", "full"]).ok();
+    lab.run(&["resume"]).ok();
+    wait_for_reason(&lab, &["minimum cpu usage per Container", "LimitRange"]);
+
+    namespace.kubectl(&["delete", "limitrange", "floor"]).ok();
     lab.run(&["resume"]).ok();
     lab.wait_for("held", "review");
 }
@@ -140,5 +152,68 @@ fn no_agent_starts_in_a_pod_that_keeps_its_network() {
         &lab,
         &["network cannot be removed", "it has the interface eth0"],
     );
+    has(
+        lab.run(&["attach", "pod", "--", "true"]).refused(),
+        "it has the interface eth0",
+    );
     assert!(lab.json(&["scan"])["score"].as_u64() < Some(100));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn credentials_that_are_renewed_are_used_without_a_restart() {
+    let namespace = Namespace::new();
+    let lab = namespace.lab("agents: {script: {SCRIPTED}}");
+    lab.reconfigure("kubernetes: {", "kubernetes: {idle: 1s, ");
+    let _daemon = lab.up();
+    lab.script("free", "", "touch out");
+    lab.wait_for("free", "review");
+    wait_until("no pod is left", || namespace.pods("workspace").is_empty());
+
+    // A token ends with the account that it was made for.
+    for verb in ["delete", "create"] {
+        namespace.kubectl(&[verb, "serviceaccount", "daemon"]).ok();
+    }
+    wait_until("the token is refused", || {
+        lab.run(&["doctor"])
+            .stdout
+            .contains("renew the credentials")
+    });
+    lab.script("held", "", "touch out");
+    wait_for_reason(&lab, &["renew the credentials"]);
+    namespace.admit(&lab);
+    lab.run(&["resume"]).ok();
+    lab.wait_for("held", "review");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_plans_pod_waits_for_the_node_that_an_autoscaler_has_promised() {
+    let namespace = Namespace::new();
+    let lab = namespace.lab(super::SCRIPT_AND_PRODUCTION);
+    let label = &namespace.name;
+    let selector = format!("kubernetes: {{node_selector: {{{label}: new}}, ");
+    lab.reconfigure("kubernetes: {", &selector);
+    lab.plan("pay", "echo paid >>/srv/log");
+    lab.approve(&["--trunk"]);
+    let _daemon = lab.up();
+    wait_until("it has a pod", || !namespace.pods("execution").is_empty());
+    let uid = || namespace.pods("execution")[0]["metadata"]["uid"].clone();
+    let first_uid = uid();
+    namespace.apply(&formatdoc! {"
+        apiVersion: v1
+        kind: Event
+        metadata: {{name: promise}}
+        reason: TriggeredScaleUp
+        involvedObject: {{kind: Pod, namespace: {label}, uid: {first_uid}}}
+    "});
+
+    // Without the promise, the pod is removed after 30 seconds.
+    std::thread::sleep(std::time::Duration::from_secs(40));
+    assert_eq!(uid(), first_uid);
+    namespace
+        .kubectl(&["label", "nodes", "--all", &format!("{label}=new")])
+        .ok();
+    lab.wait_for_log("plans/pay.md", "succeeded");
+    assert_eq!(lab.effects(), "paid\n");
 }

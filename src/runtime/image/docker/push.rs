@@ -12,6 +12,12 @@ use crate::runtime::docker::DockerEngine;
 use crate::runtime::image::login;
 
 impl DockerEngine {
+    /// What its images run on, such as `amd64`.
+    pub(in crate::runtime) async fn processor(&self) -> Result<String> {
+        let processor = self.client.version().await?.arch;
+        processor.context("the engine does not say which processor it has")
+    }
+
     /// Returns the image's name there, with its digest.
     pub(in crate::runtime) async fn push(&self, id: &str, repository: &str) -> Result<String> {
         let digits = id.trim_start_matches("sha256:");
