@@ -29,6 +29,8 @@ pub struct TrustPreview {
     pub chain: Chain,
     /// A later commit that could be a root too, under a key that the chain never listed.
     pub rival_root: Option<Sha>,
+    /// The last approval that this machine has seen, if it comes before a root that leaves it out.
+    pub forgotten: Option<Sha>,
     pub state_dir: StateDir,
     /// This machine has exactly this pin already, and nothing that it has seen is lost.
     pub is_in_force: bool,
@@ -90,6 +92,15 @@ impl TrustPreview {
             Some(database) if is_same_root => journal_fits(database, &chain)?,
             _ => false,
         };
+        let mut forgotten = None;
+        if let (Some(database), Some(present)) = (&database, &present)
+            && let Some(journal) = database.journal(present.root)?
+            && chain.position(journal.seen).is_none()
+            && repo.has_commit(journal.seen)
+            && repo.contains(root, journal.seen)?
+        {
+            forgotten = Some(journal.seen);
+        }
         let pin = Pin {
             root,
             trunk,
@@ -99,6 +110,7 @@ impl TrustPreview {
             is_in_force: keeps_journal && present.as_ref() == Some(&pin),
             keeps_journal,
             rival_root: chain.rival_root(&repo)?,
+            forgotten,
             pin,
             chain,
             state_dir,

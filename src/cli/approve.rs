@@ -135,7 +135,9 @@ fn try_to_sign<'a>(
     }
     if preview.is_empty() {
         match request.action {
-            Action::Promote(target) => say!("There is nothing to promote: {target} has it all."),
+            Action::Promote(target) => {
+                say!("There is nothing to promote: {target} has all that has succeeded before it.")
+            }
             _ => say!(
                 "There is nothing to approve: {} is as approved at {}.",
                 text::line(&trunk.name),
@@ -149,6 +151,7 @@ fn try_to_sign<'a>(
         Action::Endorse(_) => signing_key::for_endorsing(&control.repo, &control.chain)?,
         _ => signing_key::for_approving(&control.repo, &control.chain)?,
     };
+    preview.check_endorsing_key(control, &signing_key::public(&key)?)?;
     let id = preview.id();
     let is_confirmed = confirmed.as_ref() == Some(&id);
     if !is_confirmed {

@@ -19,17 +19,22 @@ pub struct Args {
     /// Also remove their volumes and images: logins, caches, and any clones that were kept there
     #[arg(long)]
     volumes: bool,
+    /// Remove the volumes even if they have the work of a run that was cut short
+    #[arg(long, requires = "volumes")]
+    discard_work: bool,
 }
 
 pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let state_dir = global.state_dir()?;
     let _daemon_lock = state_dir.lock()?;
     if args.volumes
+        && !args.discard_work
         && let Some(id) = task_with_uncollected_work(global)?
     {
         refuse!(
             "the only copy of the work on {id} is in its workspace",
-            "collect it first with `agentlab up --once`"
+            "collect it first with `agentlab up --once`; if another daemon has done it again, add \
+             --discard-work"
         );
     }
     let engines = Engines::of(&state_dir);

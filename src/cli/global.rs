@@ -61,8 +61,13 @@ impl GlobalArgs {
             && let Some(theirs) = control.repo.remote_branch(&trunk)
             && !control.repo.contains(theirs, ours)?
         {
+            let remedy = if control.repo.contains(ours, theirs)? {
+                "push them"
+            } else {
+                "run `git pull --rebase` and push them"
+            };
             warn(format!(
-                "Your {trunk} has commits that are not on {remote}. They count once you push them."
+                "Your {trunk} has commits that are not on {remote}. They count once you {remedy}."
             ));
         }
         Ok(control)

@@ -48,6 +48,9 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     }
     let Some(position) = series.position(args.run, args.follow) else {
         let what = &args.what;
+        if series.paths.is_empty() {
+            refuse!("{what} has no log on this machine yet", "{status}");
+        }
         refuse!("this machine has no such log of {what}", "{status}");
     };
     let path = series.paths[position].clone();

@@ -19,6 +19,8 @@ use crate::model::layout::CONFIG;
 use crate::model::names::{Name, Variable};
 use crate::model::project::{BranchName, GitUrl};
 
+const NO_CLIENT: &str = "no client";
+
 /// Add and list the other repos that agents work on, such as your clients'
 #[derive(clap::Args)]
 pub struct Args {
@@ -214,11 +216,20 @@ fn list(global: &GlobalArgs, as_json: bool) -> Result<ExitCode> {
             "There is no approved project. `agentlab project add` adds one, and `agentlab approve --trunk` puts it in force."
         );
     }
+    let mut name_width = 0;
+    let mut client_width = 0;
+    for project in &projects {
+        name_width = name_width.max(project.name.len());
+        client_width = client_width.max(project.client.as_deref().unwrap_or(NO_CLIENT).len());
+    }
     for project in projects {
-        let client = project.client.as_deref().unwrap_or("no client");
+        let client = project.client.as_deref().unwrap_or(NO_CLIENT);
         let tasks = text::count(project.open_tasks, "open task");
-        let name = paint(BOLD, &project.name);
-        say!("{name}  {client}  {tasks}  {}", paint(DIM, &project.url));
+        let name = paint(BOLD, format!("{:name_width$}", &*project.name));
+        say!(
+            "{name}  {client:client_width$}  {tasks}  {}",
+            paint(DIM, &project.url)
+        );
         if let Some(error) = project.error {
             say!("  {}", paint(RED, error));
         }

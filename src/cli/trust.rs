@@ -7,15 +7,15 @@ use super::terminal::{BOLD, DIM, YELLOW, confirm, heading, local_time, paint, sa
 use crate::app::trust::{RemoteChoice, TrustPreview};
 use crate::base::{clock, text};
 use crate::daemon;
-use crate::gate::Approved;
 use crate::gate::signers::fingerprint;
+use crate::gate::{Approved, CONTINUES};
 
 /// Pin the commit where trust starts: on another machine, after trunk was rewritten, or after
 /// losing a key
 ///
 /// Nothing that was approved before this moment will run on this machine. If every key is lost,
-/// list a new one in .agentlab/allowed_signers, commit that signed with the new key, and name the
-/// commit here.
+/// list a new one in .agentlab/allowed_signers, commit that signed with the new key and with the
+/// trailer `Continues: LAST_APPROVAL`, and name the commit here.
 #[derive(clap::Args)]
 pub struct Args {
     /// A commit on trunk that is signed by a key it lists itself [default: the present root, or
@@ -86,6 +86,14 @@ fn print_preview(preview: &TrustPreview) {
         paint(DIM, fingerprint(&root.signer.key))
     );
     print_signers_and_targets(preview.chain.current());
+    if let Some(last) = preview.forgotten {
+        let warning = format!(
+            "From this root, `audit`, `report` and the projects lose all that was approved up to \
+             {short}. To keep that, make the root's commit with `--trailer '{CONTINUES}: {last}'`.",
+            short = last.short()
+        );
+        say!("\n{}", paint(YELLOW, warning));
+    }
     if let Some(rival) = preview.rival_root {
         let warning = format!(
             "The later commit {rival} could be a root too, under a key that these approvals never \

@@ -71,6 +71,7 @@ impl LedgerLease {
         let lease = Lease::Held {
             holder: &self.holder,
             renewal: self.renewals,
+            length,
         };
         let renewal = Renewal {
             push: lease.push_command(repo)?,

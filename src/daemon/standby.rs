@@ -192,7 +192,7 @@ impl<'a> Standby<'a> {
         if lease == Lease::Released.commit(repo)? {
             return Ok(Duration::ZERO);
         }
-        let mut allowance = self.settings.lease.0;
+        let mut allowance = lease::length(repo, lease)?.unwrap_or(self.settings.lease.0);
         if lease == Lease::Requested.commit(repo)? {
             // The owner learns of the request at its next poll.
             allowance += self.settings.poll.0;
@@ -217,15 +217,17 @@ impl<'a> Standby<'a> {
         let lease = Lease::Held {
             holder: &process,
             renewal: 0,
+            length: self.settings.lease.0,
         };
-        if self.is_ledger_another_machines()? {
+        let is_another_machines = self.is_ledger_another_machines()?;
+        if is_another_machines {
             repo.give_way_to_remote_branches()?;
         }
         let previous = text::line(&self.ledger.daemon.host_name);
         let message = format!("Take over from {previous}");
         let push = lease.takeover_command(repo, &owner, &message)?;
         unattended(push, repo.remote_timeout()).await?;
-        if self.ledger.exists() {
+        if is_another_machines {
             info!("took over from the daemon on {previous}");
         }
         Ok(())
@@ -251,8 +253,8 @@ fn warn_of_plans_before_journal(control: &mut ControlRepo) -> Result<()> {
         if execution.has_more_to_run() && !in_journal.contains(&execution.approval.commit) {
             let line = text::line(&execution.entry.line);
             warn!(
-                "{line} was approved before this machine was trusted, and would not run here \
-                 after a takeover; `agentlab approve --trunk --rerun {line}` changes that"
+                "{line} was approved before this machine was trusted, so it never runs here; \
+                 `agentlab approve --trunk --rerun {line}` changes that"
             );
         }
     }

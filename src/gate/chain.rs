@@ -37,8 +37,9 @@ type Verdict<T> = Result<Result<T, RejectionReason>>;
 
 #[derive(Clone)]
 pub struct Chain {
-    /// The root is first, and each comes after those that it names.
+    /// Each comes after those that it names. The root is first, unless it continues an earlier chain.
     approvals: Vec<Arc<Approved>>,
+    root_position: usize,
     positions: HashMap<Sha, usize>,
     /// The positions of the approvals that no other names. More than one is a fork.
     tips: BTreeSet<usize>,
@@ -46,7 +47,7 @@ pub struct Chain {
     endorsements: Endorsements,
     pub rejections: Vec<Rejection>,
     head: Sha,
-    /// The root, and the commits that `head` has and the root does not.
+    /// The first approval, and the commits that `head` has and that does not.
     commits: Arc<HashSet<Sha>>,
     earlier_history: Arc<Mutex<EarlierHistory>>,
     rule_files: RuleFileCache,
@@ -56,8 +57,12 @@ impl Chain {
     pub fn new(repo: &Repo, root: Sha) -> Result<Self> {
         let mut rule_files = RuleFileCache::default();
         let approval = roots::require_root(repo, root, &mut rule_files)?;
+        if let Some(earlier) = roots::chain_continued_by(repo, root)? {
+            return earlier.continue_from(repo, approval);
+        }
         Ok(Self {
             approvals: vec![Arc::new(approval)],
+            root_position: 0,
             positions: HashMap::from([(root, 0)]),
             tips: BTreeSet::from([0]),
             projects: ProjectPositions::default(),
@@ -68,6 +73,18 @@ impl Chain {
             earlier_history: Arc::default(),
             rule_files,
         })
+    }
+
+    /// Makes `root` the root. No later approval may follow one of those before it.
+    fn continue_from(mut self, repo: &Repo, root: Approved) -> Result<Self> {
+        let commits = repo.commits(root.commit, &[self.head])?;
+        Arc::make_mut(&mut self.commits).extend(commits);
+        self.head = root.commit;
+        self.root_position = self.approvals.len();
+        self.tips.clear();
+        self.rejections.clear();
+        self.accept(Arc::new(root));
+        Ok(self)
     }
 
     /// Reads the history of `head`. Only what is new is read, unless trunk was rewritten.
@@ -151,7 +168,8 @@ impl Chain {
     fn named_by(&self, repo: &Repo, commit: &Commit) -> Verdict<Vec<&Approved>> {
         let mut named = Vec::new();
         for value in commit.trailers(SINCE) {
-            let Some(position) = value.parse().ok().and_then(|id| self.position(id)) else {
+            let position = value.parse().ok().and_then(|id| self.position(id));
+            let Some(position) = position.filter(|position| *position >= self.root_position) else {
                 return Ok(Err(RejectionReason::UnknownPrevious));
             };
             let approval = &*self.approvals[position];
@@ -206,6 +224,11 @@ impl Chain {
     }
 
     pub fn root(&self) -> &Arc<Approved> {
+        &self.approvals[self.root_position]
+    }
+
+    /// The root, or the first root of the chains that it continues.
+    pub fn first(&self) -> &Arc<Approved> {
         &self.approvals[0]
     }
 

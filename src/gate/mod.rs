@@ -30,4 +30,4 @@ pub use rejection::Rejection;
 pub use rule_files::{UnusableFile, have_same_rules, read_config};
 pub use runs::{CannotRun, PlanProblem, RunsEntry, on_change_line, undo_line};
 pub use targets::{TargetCommit, TargetLines};
-pub use trailers::{ENDORSES, vet_agent_message};
+pub use trailers::{CONTINUES, ENDORSES, vet_agent_message};

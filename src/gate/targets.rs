@@ -29,7 +29,7 @@ pub struct TargetLines {
 }
 
 impl TargetLines {
-    pub(super) fn of(commit: &Commit) -> Self {
+    pub fn of(commit: &Commit) -> Self {
         Self {
             promotes: parse_all(commit, PROMOTES),
             previews: parse_all(commit, PREVIEWS),

@@ -17,6 +17,8 @@ pub const REPEATS: &str = "Repeats";
 pub const OPENS: &str = "Opens";
 /// It marks a commit that is no approval, and adds its signer to one.
 pub const ENDORSES: &str = "Endorses";
+/// In a root, it names the last approval of an earlier chain, which then counts as history.
+pub const CONTINUES: &str = "Continues";
 
 /// Whether a commit is meant as an approval or an endorsement, so that its rejection is reported.
 pub fn claims_approval(commit: &Commit) -> bool {

@@ -45,7 +45,9 @@ pub fn outcome(facts: &TaskFacts, conditions: &Conditions<'_>) -> HistoryOutcome
     };
     match task.status {
         Status::Done => HistoryOutcome::landed(facts),
-        Status::Reverted => HistoryOutcome::Settled(TaskReason::Reverted),
+        Status::Reverted => HistoryOutcome::Settled(TaskReason::Reverted {
+            project: facts.project.as_ref().map(|project| project.name.clone()),
+        }),
         // Calling off more work on something that has landed does not undo it.
         Status::Cancelled
             if task.schedule.is_none()

@@ -164,6 +164,30 @@ fn a_plan_that_was_running_on_the_old_machines_own_engine_is_unknown_and_is_not_
 }
 
 #[test]
+#[ignore = "needs a Docker engine"]
+fn a_lease_that_is_shortened_counts_only_once_its_holder_knows_of_that() {
+    let first = Lab::with(&format!(
+        "remote: {{poll: 1h, lease: 1h}}\n{SCRIPT_AND_PRODUCTION}"
+    ));
+    let second = first.laptop(&first.with_remote()).on_engine();
+    let owner = first.stand_by();
+    wait_until("the owner has renewed the lease", || {
+        let subject = "git -C ../hub.git log -1 --format=%s agentlab/lease -- || true";
+        first.sh(subject).ends_with("(1)")
+    });
+    let config = second.read(".agentlab/config.yaml");
+    second.commit(".agentlab/config.yaml", &config.replace("1h", "3s"));
+    second.git(&["push", "--quiet", "origin", "main"]);
+    second.approve(&["--trunk"]);
+
+    let standby = second.stand_by();
+    standby.wait_for_log("standing by for the daemon on");
+    std::thread::sleep(std::time::Duration::from_secs(7));
+    lacks(standby.log(), "took over");
+    lacks(owner.log(), "took over");
+}
+
+#[test]
 fn a_standby_needs_a_remote_and_a_lease_that_can_be_renewed() {
     let lab = Lab::offline();
     has(
@@ -243,6 +267,22 @@ fn work_that_never_reached_the_remote_gives_way_to_the_other_daemons_and_is_kept
     has(
         first.git(&["for-each-ref", "refs/agentlab/kept"]),
         &unpushed,
+    );
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_machine_that_was_replaced_in_mid_run_is_cleared_only_on_request() {
+    let pair = Pair::new();
+    let lab = &pair.first;
+    lab.push_script("work", "echo began | tee draft; sleep 600");
+    lab.wait_for_log("work", "began");
+    pair.owner.signal(Signal::KILL);
+    pair.standby.wait_for_log("took over");
+    has(lab.run(&["down", "--volumes"]).refused(), "--discard-work");
+    has(
+        lab.run(&["down", "--volumes", "--discard-work"]).ok(),
+        "removed the volume",
     );
 }
 

@@ -3,6 +3,7 @@
 mod console;
 mod crashes;
 mod health;
+mod new_root;
 mod previews;
 mod quorum;
 mod recipes;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use ssh_key::PublicKey;
 
 use super::projects::ProjectsPreview;
 use super::{Action, ApprovalPreview, unseen_changes};
@@ -12,9 +13,11 @@ use crate::app::review::previews;
 use crate::app::review::unseen::NamedChanges;
 use crate::base::problem::refuse;
 use crate::base::text;
+use crate::gate::signers::fingerprint;
 use crate::gate::{ApprovalDraft, Approved, Chain, ENDORSES};
 use crate::git::Repo;
 use crate::model::names::Sha;
+use crate::model::reasons::Shortfall;
 
 const MIN_DIGITS: usize = 7;
 const MAX_SUBJECT_CHARS: usize = 150;
@@ -108,29 +111,45 @@ impl<'a> ApprovalPreview<'a> {
         })
     }
 
+    /// Refuses, before anybody reads it, an endorsement that would not count with this key.
+    pub fn check_endorsing_key(&self, control: &ControlRepo, key: &PublicKey) -> Result<()> {
+        let chain = &control.chain;
+        let signature = format!("a signature with your key ({})", fingerprint(key));
+        self.require_fewer_shortfalls(chain, &signature, |approval| {
+            Ok(chain.shortfalls_after(key, approval, &self.endorsed_targets))
+        })
+    }
+
     /// Refuses an endorsement that brings no quorum any nearer.
     pub(super) fn check_endorsement_counts(
         &self,
         control: &ControlRepo,
         signed: Sha,
     ) -> Result<()> {
+        self.require_fewer_shortfalls(&control.chain, "this signature", |approval| {
+            let mut with_it = control.chain.clone();
+            with_it.advance(&control.repo, signed)?;
+            Ok(with_it.shortfalls(approval, &self.endorsed_targets))
+        })
+    }
+
+    fn require_fewer_shortfalls(
+        &self,
+        chain: &Chain,
+        signature: &str,
+        shortfalls_after: impl FnOnce(&Approved) -> Result<Vec<Shortfall>>,
+    ) -> Result<()> {
         let Action::Endorse(commit) = self.action else {
             return Ok(());
         };
-        let approval = control
-            .chain
-            .signed_approval(commit)
-            .context("it is no approval")?;
-        let shortfalls = |chain: &Chain| chain.shortfalls(approval, &self.endorsed_targets);
-        let mut with_it = control.chain.clone();
-        with_it.advance(&control.repo, signed)?;
-        let before = shortfalls(&control.chain);
+        let approval = chain.signed_approval(commit).context("it is no approval")?;
+        let before = chain.shortfalls(approval, &self.endorsed_targets);
         if let Some(shortfall) = before.first()
-            && shortfalls(&with_it) == before
+            && shortfalls_after(approval)? == before
         {
             refuse!(
                 Forbidden,
-                "this signature would not count: you have signed already, or are no approver",
+                "{signature} would not count: you have signed already, or are no approver",
                 "{shortfall}"
             );
         }

@@ -29,6 +29,13 @@ pub fn write_file(control: &ControlRepo, path: &Path, now: Timestamp) -> Result<
     }
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
+    if !folder.is_dir() {
+        let folder = folder.display();
+        refuse!(
+            "the folder {folder} does not exist",
+            "create it, or name a file in another"
+        );
+    }
     let draft = NamedTempFile::new_in(folder).map_err(|error| {
         problem(
             format!("cannot write {shown}: {}", error.kind()),

@@ -320,6 +320,7 @@ impl Board {
             agents: Roster::new(),
             executions: view.executions(self),
             lost_executions: Vec::new(),
+            lost_deploys: self.lost_deploys.clone(),
             budgets,
             target_records,
             tampering: Vec::new(),

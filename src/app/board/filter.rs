@@ -148,6 +148,7 @@ impl Board {
             agents: self.agents.clone(),
             executions,
             lost_executions: Vec::new(),
+            lost_deploys: self.lost_deploys.clone(),
             budgets: self.budgets.clone(),
             target_records: self.target_records.clone(),
             tampering: self.tampering.clone(),

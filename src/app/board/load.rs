@@ -110,13 +110,15 @@ impl ControlRepo {
         let assessment = assess(set.tasks, &conditions);
         drop(spend);
 
+        let lost_executions = lost_approvals::executions(&self.ledger, &self.chain);
         let mut board = Board {
             tasks: assessment.tasks,
             archive: set.archive,
             agents: assessment.agents,
             budgets: assessment.budgets,
             executions,
-            lost_executions: lost_approvals::executions(&self.ledger, &self.chain),
+            lost_deploys: lost_approvals::deploys(&self.repo, &lost_executions)?,
+            lost_executions,
             target_records: self.ledger.targets.clone(),
             tampering: self.ledger.tampering.values().cloned().collect(),
             tickets: Vec::new(),

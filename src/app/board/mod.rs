@@ -33,6 +33,7 @@ pub use self::lookup::is_listed;
 pub use self::proposals::{OpenProposal, Proposer};
 pub use self::trunk::Trunk;
 use super::index::Archive;
+use crate::model::names::Name;
 use crate::model::records::{ExecutionRecord, Holds, Tampering, TargetRecord, Ticket};
 use crate::model::task_status::TaskStatus;
 use crate::planner::budgets::BudgetUses;
@@ -49,6 +50,7 @@ pub struct Board {
     pub executions: Vec<Execution>,
     /// What the ledger shows to have begun under approvals that trunk no longer has.
     pub lost_executions: Vec<ExecutionRecord>,
+    lost_deploys: BTreeMap<Name, lost_approvals::LostDeploy>,
     /// What the daemon has found by looking at each target, by name.
     pub target_records: BTreeMap<String, Arc<TargetRecord>>,
     /// The changes to the ledger that no daemon made.

@@ -12,6 +12,7 @@ use crate::model::calendar::Zone;
 use crate::model::names::{RepoPath, Sha};
 use crate::model::plan::Timing;
 use crate::model::progress::Stage;
+use crate::model::reasons::ExecutionReason;
 
 /// No more files than this are searched for the names of others.
 const MAX_FILES_READ: usize = 50;
@@ -36,7 +37,13 @@ impl StandingPlan<'_> {
             (None, Some(reason)) => reason.without_commands(),
             (None, None) => self.execution.progress.state.to_string(),
         });
-        if let Some(end) = self.timing.until {
+        let has_stopped = matches!(
+            self.execution.reason,
+            Some(ExecutionReason::StandingStopped { .. })
+        );
+        if let Some(end) = self.timing.until
+            && !has_stopped
+        {
             parts.push(format!("until {}", zone.describe(end, now)));
         }
         parts.join(", ")

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::lost_approvals::LostDeploy;
 use super::{Board, Execution};
 use crate::base::text;
 use crate::gate::{Approved, Chain};
@@ -25,6 +26,7 @@ pub struct TargetHistory<'a> {
     pub settings: Option<&'a Target>,
     /// In the order of approval.
     pub executions: Vec<&'a Execution>,
+    lost_deploy: Option<LostDeploy>,
 }
 
 pub struct TargetStatus<'a> {
@@ -54,6 +56,7 @@ impl<'a> TargetHistory<'a> {
                 .iter()
                 .filter(|one| one.entry.target() == Some(name))
                 .collect(),
+            lost_deploy: None,
         }
     }
 
@@ -76,13 +79,21 @@ impl<'a> TargetHistory<'a> {
         self.executions.iter().copied().rfind(has_succeeded)
     }
 
+    /// The commit whose files it last got with success.
+    pub fn deployed(&self) -> Option<Sha> {
+        let success = self.last_success();
+        let ended_at = success.and_then(|execution| execution.progress.ended_at);
+        match self.lost_deploy {
+            Some(lost) if lost.ended_at > ended_at => Some(lost.files),
+            _ => success.map(Execution::files),
+        }
+    }
+
     /// The commit whose files it is taken to have. Before any deploy, that is the last approval
     /// in which it had no `on_change`.
     pub fn base(&self) -> Sha {
-        if let Some(execution) = self.last_success() {
-            return execution.files();
-        }
-        self.before_any_deploy().commit
+        self.deployed()
+            .unwrap_or_else(|| self.before_any_deploy().commit)
     }
 
     fn before_any_deploy(&self) -> &Arc<Approved> {
@@ -94,7 +105,7 @@ impl<'a> TargetHistory<'a> {
         approvals
             .iter()
             .rfind(has_none)
-            .unwrap_or(self.chain.root())
+            .unwrap_or(self.chain.first())
     }
 
     /// How what its `on_change` deploys differs between two commits.
@@ -147,7 +158,8 @@ impl<'a> TargetHistory<'a> {
                 count += 1;
             }
         }
-        Ok(count)
+        // The approvals between a lost deploy and the root cannot be counted.
+        Ok(count.max(1))
     }
 
     pub fn last_begun(&self) -> Option<&'a Execution> {
@@ -205,7 +217,10 @@ impl<'a> TargetHistory<'a> {
 
 impl Board {
     pub fn history_of<'a>(&'a self, target: &'a Name) -> TargetHistory<'a> {
-        TargetHistory::of(self.archive.chain(), &self.executions, target)
+        TargetHistory {
+            lost_deploy: self.lost_deploys.get(target).copied(),
+            ..TargetHistory::of(self.archive.chain(), &self.executions, target)
+        }
     }
 
     pub fn record_of(&self, target: &str) -> Option<&TargetRecord> {
@@ -250,7 +265,7 @@ impl Board {
                 .as_ref()
                 .map(|_| drift_of(drift_found));
             statuses.push(TargetStatus {
-                deployed: history.last_success().map(Execution::files),
+                deployed: history.deployed(),
                 behind: history.behind(repo)?,
                 awaits_promotion: self.awaits_promotion(repo, &history)?,
                 health_found: health

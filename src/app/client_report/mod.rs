@@ -87,6 +87,14 @@ impl ClientReport {
         }
         deployments.sort_by_key(|deployment| deployment.at);
 
+        let mut lost = board.lost_executions.iter();
+        if lost.any(|lost| lost.progress.ended_at.is_some_and(|at| period.contains(at))) {
+            left_out.push(
+                "what ran under approvals that are not in the chain, such as those before its root"
+                    .into(),
+            );
+        }
+
         let mut costs = None;
         if request.with_costs {
             let query = UsageQuery {

@@ -1,4 +1,4 @@
-//! Tells which commits are ancestors of the root.
+//! Tells which commits are ancestors of the chain's first root.
 //!
 //! An adopted repo may have a long history before its root. That is read at most once, and not at
 //! all while every question is about a commit that was made on top of an approval.
@@ -30,7 +30,7 @@ impl EarlierHistory {
         if !repo.has_commit(commit) || self.is_built_on_an_approval(repo, chain, commit)? {
             return Ok(false);
         }
-        let ancestors = repo.commits(chain.root().commit, &[])?;
+        let ancestors = repo.commits(chain.first().commit, &[])?;
         let ancestors = self.ancestors.insert(HashSet::from_iter(ancestors));
         Ok(ancestors.contains(&commit))
     }

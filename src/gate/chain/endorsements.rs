@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
+use ssh_key::PublicKey;
 
 use super::candidates::Candidate;
 use super::{Approved, Chain, Verdict};
@@ -143,6 +144,27 @@ impl Chain {
         shortfalls
     }
 
+    /// What [`Self::shortfalls`] would be if this key endorsed the approval.
+    pub fn shortfalls_after(
+        &self,
+        key: &PublicKey,
+        approval: &Approved,
+        targets: &[Name],
+    ) -> Vec<Shortfall> {
+        let mut endorsed = self.clone();
+        let endorsers = endorsed
+            .endorsements
+            .signers
+            .entry(approval.commit)
+            .or_default();
+        for tip in self.tips() {
+            let listed = tip.signers.usable.iter();
+            let with_key = listed.filter(|signer| signer.key.key_data() == key.key_data());
+            endorsers.extend(with_key.cloned());
+        }
+        endorsed.shortfalls(approval, targets)
+    }
+
     fn shortfalls_on(&self, approval: &Approved, target: &Name) -> Vec<Shortfall> {
         let mut shortfalls = Vec::new();
         for rules in self.rules_over(approval) {
@@ -177,7 +199,7 @@ impl Chain {
                 return Ok(approval);
             }
         }
-        Ok(self.root())
+        Ok(self.first())
     }
 
     fn shortfall(&self, approval: &Approved, rules: &Approved, name: &Name) -> Option<Shortfall> {

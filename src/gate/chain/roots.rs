@@ -9,6 +9,7 @@ use super::candidates::Candidate;
 use super::{Approved, Chain};
 use crate::base::problem::problem;
 use crate::gate::rule_files::RuleFileCache;
+use crate::gate::trailers::{CONTINUES, SINCE};
 use crate::git::Repo;
 use crate::model::names::Sha;
 
@@ -40,6 +41,45 @@ pub fn require_root(repo: &Repo, id: Sha, cache: &mut RuleFileCache) -> Result<A
     }
     let candidate = Candidate::new(repo, repo.commit(id)?, repo.signature(id), cache)?;
     Approved::new_root(&candidate).map_err(|reason| not_a_root(id, reason))
+}
+
+/// The chain up to the approval that a root names in `Continues:`. The root's signer vouches for it.
+pub fn chain_continued_by(repo: &Repo, root: Sha) -> Result<Option<Chain>> {
+    let Some(value) = repo.commit(root)?.trailers(CONTINUES).pop() else {
+        return Ok(None);
+    };
+    let unusable = || {
+        problem(
+            format!(
+                "{} cannot be the root: its `{CONTINUES}:` names no approval in its history",
+                root.short()
+            ),
+            "make the commit again, with all 40 digits of an approval's id there",
+        )
+    };
+    let last = value.parse().ok().filter(|last| repo.has_commit(*last));
+    let last = last.ok_or_else(unusable)?;
+    if !repo.contains(root, last)? {
+        return Err(unusable());
+    }
+    let mut chain = Chain::new(repo, root_of(repo, last)?).map_err(|_| unusable())?;
+    chain.advance(repo, last)?;
+    if chain.position(last).is_none() {
+        return Err(unusable());
+    }
+    Ok(Some(chain))
+}
+
+/// Follows `Approves-Since` back, for as long as it names an ancestor.
+fn root_of(repo: &Repo, mut approval: Sha) -> Result<Sha> {
+    while let Some(value) = repo.commit(approval)?.trailers(SINCE).first()
+        && let Ok(previous) = value.parse()
+        && repo.has_commit(previous)
+        && repo.contains(approval, previous)?
+    {
+        approval = previous;
+    }
+    Ok(approval)
 }
 
 fn not_a_root(commit: Sha, cause: impl Display) -> anyhow::Error {

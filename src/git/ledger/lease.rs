@@ -4,6 +4,7 @@
 //! to take over. The ledger itself decides who may start work.
 
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -19,6 +20,7 @@ pub const BRANCH: &str = "agentlab/lease";
 
 /// Renewals repeat after this many, so that they leave only so many objects behind.
 const DISTINCT_RENEWALS: u64 = 64;
+const LENGTH_TRAILER: &str = "Milliseconds";
 
 pub enum Lease<'a> {
     /// A standby has asked the owner to begin renewing.
@@ -26,9 +28,19 @@ pub enum Lease<'a> {
     Held {
         holder: &'a str,
         renewal: u64,
+        /// The config may have another by now, which the holder has yet to see.
+        length: Duration,
     },
     /// The owner has stopped, and the remote has its whole ledger.
     Released,
+}
+
+/// How long the lease of this commit is, if it is held.
+pub fn length(repo: &Repo, commit: Sha) -> Result<Option<Duration>> {
+    let value = repo.commit(commit)?.trailers(LENGTH_TRAILER).pop();
+    Ok(value
+        .and_then(|value| value.parse().ok())
+        .map(Duration::from_millis))
 }
 
 impl Lease<'_> {
@@ -36,9 +48,16 @@ impl Lease<'_> {
     pub fn commit(&self, repo: &Repo) -> Result<Sha> {
         let message = match self {
             Self::Requested => "Ask the daemon to renew its lease\n".to_owned(),
-            Self::Held { holder, renewal } => {
+            Self::Held {
+                holder,
+                renewal,
+                length,
+            } => {
                 let number = renewal % DISTINCT_RENEWALS;
-                format!("Renew the lease of {holder} ({number})\n")
+                let milliseconds = length.as_millis();
+                format!(
+                    "Renew the lease of {holder} ({number})\n\n{LENGTH_TRAILER}: {milliseconds}\n"
+                )
             }
             Self::Released => "Release the lease\n".to_owned(),
         };

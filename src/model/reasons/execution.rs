@@ -180,7 +180,9 @@ impl ExecutionReason {
             Self::Unsuccessful { cause, .. } => {
                 cause.as_deref().unwrap_or("no cause is recorded").into()
             }
-            Self::PredatesJournal => "it was approved before the daemon's journal began".into(),
+            Self::PredatesJournal => {
+                "it was approved before the daemon's machine was trusted or restored".into()
+            }
             Self::BegunInFork => {
                 "it had begun on one side of the fork, which its approver could not see".into()
             }
@@ -308,8 +310,8 @@ impl Awaiting {
                 )
             }
             Self::PredatesJournal { line } => format!(
-                "{line} was approved before the daemon's journal began, and nothing records that \
-                 it ran: {}",
+                "{line} was approved before the daemon's machine was trusted or restored, and \
+                 nothing records that it ran: {}",
                 rerun_or_skip(line)
             ),
             Self::Execution {

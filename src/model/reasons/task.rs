@@ -63,7 +63,9 @@ pub enum TaskReason {
     FileDeleted {
         message: String,
     },
-    Reverted,
+    Reverted {
+        project: Option<Name>,
+    },
     Cancelled {
         task: TaskId,
     },
@@ -82,7 +84,7 @@ impl TaskReason {
             Self::Merged(awaiting) => awaiting.state(),
             Self::Failed { .. } => State::Failed,
             Self::InvalidFile { .. } => State::Invalid,
-            Self::Reverted => State::Reverted,
+            Self::Reverted { .. } => State::Reverted,
             Self::FileDeleted { .. } | Self::Cancelled { .. } => State::Cancelled,
         }
     }
@@ -108,7 +110,7 @@ impl TaskReason {
             Self::Failed { failure, .. } => failure.code(),
             Self::InvalidFile { .. } => ReasonCode::InvalidFile,
             Self::FileDeleted { .. } => ReasonCode::FileDeleted,
-            Self::Reverted => ReasonCode::Reverted,
+            Self::Reverted { .. } => ReasonCode::Reverted,
             Self::Cancelled { .. } => ReasonCode::Cancelled,
         }
     }
@@ -178,7 +180,12 @@ impl TaskReason {
             Self::Failed { task, failure, .. } => failure.describe(task),
             Self::InvalidFile { fault } => fault.clone(),
             Self::FileDeleted { message } => message.clone(),
-            Self::Reverted => "an approval has undone it".into(),
+            Self::Reverted { project: None } => "an approval has undone it".into(),
+            Self::Reverted {
+                project: Some(name),
+            } => {
+                format!("an approval has undone it here, but not its commit in {name}")
+            }
             Self::Cancelled { task } => {
                 format!("its file says so; `agentlab retry {task}` brings it back")
             }

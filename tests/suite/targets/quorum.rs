@@ -69,7 +69,7 @@ channels:
     has(told[0].text(), "agentlab endorse");
 
     has(
-        sign(&lab, &["endorse", &approval]).refused(),
+        lab.run(&["endorse", &approval]).refused(),
         "would not count",
     );
     for key in [&spare, &third] {

@@ -116,7 +116,7 @@ fn find_slot(control: &ControlRepo, execution: &mut Execution, now: Timestamp) {
 fn cause_to_stop(control: &ControlRepo, execution: &Execution) -> Option<&'static str> {
     let current = control.chain.current();
     if !execution.is_in_journal {
-        Some("it was approved before the daemon's journal began")
+        Some("it was approved before the daemon's machine was trusted or restored")
     } else if !current.signers.lists(&execution.approval.signer.key) {
         Some("the key that signed it is no longer listed")
     } else if !current

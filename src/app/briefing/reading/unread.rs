@@ -43,16 +43,29 @@ pub fn unread(repo: &Repo, source: ReadingSource<'_>) -> Result<Vec<Unread>> {
     for (path, _) in candidates {
         let blobs = rules_at(repo, source.tree, &path)?;
         if blobs.iter().any(|blob| !given_blobs.contains(blob)) {
+            let message = if is_named_for_no_agent(&path, source) {
+                let name = path.stem();
+                format!(
+                    "no agent is given these rules; add the agent `{name}` to the config, add them \
+                     to the read order in {ENTRYPOINT}, or delete them"
+                )
+            } else {
+                format!("no agent is given these rules; add them to the read order in {ENTRYPOINT}")
+            };
             unread.insert(Unread {
                 path,
                 line: None,
-                message: format!(
-                    "no agent is given these rules; add them to the read order in {ENTRYPOINT}"
-                ),
+                message,
             });
         }
     }
     Ok(unread.into_iter().collect())
+}
+
+/// Whether it is `agents/NAME.md`, and the config has no agent of that name.
+fn is_named_for_no_agent(path: &RepoPath, source: ReadingSource<'_>) -> bool {
+    let name = path.stem();
+    **path == format!("{}/{name}.md", layout::RULES) && source.config.agent(name).is_none()
 }
 
 /// The blobs of the rules files that a path stands for.
