@@ -95,7 +95,8 @@ impl TrustPreview {
         let mut forgotten = None;
         if let (Some(database), Some(present)) = (&database, &present)
             && let Some(journal) = database.journal(present.root)?
-            && chain.position(journal.seen).is_none()
+            && chain.first().commit == root
+            && root != journal.seen
             && repo.has_commit(journal.seen)
             && repo.contains(root, journal.seen)?
         {

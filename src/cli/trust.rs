@@ -89,7 +89,8 @@ fn print_preview(preview: &TrustPreview) {
     if let Some(last) = preview.forgotten {
         let warning = format!(
             "From this root, `audit`, `report` and the projects lose all that was approved up to \
-             {short}. To keep that, make the root's commit with `--trailer '{CONTINUES}: {last}'`.",
+             {short}. To keep that, make the root's commit with `--trailer '{CONTINUES}: {last}'`. \
+             If the key was stolen, name your own last approval there.",
             short = last.short()
         );
         say!("\n{}", paint(YELLOW, warning));

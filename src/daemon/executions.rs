@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
@@ -15,6 +16,7 @@ use crate::app::control_repo::ControlRepo;
 use crate::app::execute::{Prepared, Production, RecordedEnd};
 use crate::base::problem::one_line;
 use crate::base::retry::RetryPolicy;
+use crate::gate::Approved;
 use crate::git::ledger::Record;
 use crate::model::names::{Name, Sha};
 use crate::model::progress::{ExecutionKey, Progress, Stage};
@@ -28,7 +30,7 @@ pub struct Executions {
     active: HashMap<ExecutionKey, Active>,
     failures: HashMap<ExecutionKey, Failure>,
     /// Their containers have ended or will not be started, and have yet to be removed.
-    leftovers: HashSet<ExecutionKey>,
+    leftovers: HashMap<ExecutionKey, Arc<Approved>>,
 }
 
 /// What background work on an execution ends with: a container, if it was to prepare one.
@@ -44,7 +46,7 @@ enum Active {
     Preparing,
     Prepared(Box<Prepared>),
     Claimed(Box<Prepared>, Claim),
-    Running,
+    Running(Arc<Approved>),
     Removing,
 }
 
@@ -73,7 +75,7 @@ impl Executions {
             process,
             active: HashMap::new(),
             failures: HashMap::new(),
-            leftovers: HashSet::new(),
+            leftovers: HashMap::new(),
         }
     }
 
@@ -87,7 +89,7 @@ impl Executions {
 
     pub fn any_running(&self) -> bool {
         let mut all = self.active.values();
-        all.any(|active| matches!(active, Active::Claimed(..) | Active::Running))
+        all.any(|active| matches!(active, Active::Claimed(..) | Active::Running(_)))
     }
 
     pub fn is_any_removing(&self) -> bool {
@@ -136,7 +138,7 @@ impl Executions {
                         Phase::Claimed(ClaimState::Lost)
                     }
                 }
-                (Some(Active::Running), _) => Phase::Running,
+                (Some(Active::Running(_)), _) => Phase::Running,
                 (None, Some(failure)) => Phase::Stalled {
                     until: failure.retry_at,
                 },
@@ -230,7 +232,8 @@ impl Executions {
         };
         let production = self.production.clone();
         let approval = execution.approval.clone();
-        self.spawn(execution, Active::Running, background, async move {
+        let running = Active::Running(approval.clone());
+        self.spawn(execution, running, background, async move {
             production.run(&approval, &line, *prepared).await?;
             Ok(None)
         });
@@ -239,7 +242,8 @@ impl Executions {
 
     pub fn discard(&mut self, execution: &Execution) -> Result<()> {
         self.take_prepared(execution)?;
-        self.leftovers.insert(execution.key());
+        self.leftovers
+            .insert(execution.key(), execution.approval.clone());
         Ok(())
     }
 
@@ -247,17 +251,27 @@ impl Executions {
         !self.leftovers.is_empty()
     }
 
+    /// It spares the container of an end that the ledger has yet to get.
     pub fn remove_leftovers(&mut self, board: &Board, background: &mut JoinSet<Event>) {
+        let mut unrecorded = HashSet::new();
         for execution in &board.executions {
-            let key = execution.key();
-            if self.is_active(&key) || !self.leftovers.remove(&key) {
-                continue;
+            if execution.is_ours && !execution.is_recorded {
+                unrecorded.insert(execution.key());
             }
+        }
+        let due = self
+            .leftovers
+            .extract_if(|key, _| !unrecorded.contains(key) && !self.active.contains_key(key));
+        for (key, approval) in due.collect::<Vec<_>>() {
             let production = self.production.clone();
-            let approval = execution.approval.clone();
-            self.spawn(execution, Active::Removing, background, async move {
+            self.active.insert(key.clone(), Active::Removing);
+            background.spawn(async move {
                 production.remove_container(&approval, &key.line).await;
-                Ok(None)
+                Event::Execution(ExecutionResult {
+                    key,
+                    target: None,
+                    result: Ok(None),
+                })
             });
         }
     }
@@ -276,7 +290,8 @@ impl Executions {
         let production = self.production.clone();
         let approval = execution.approval.clone();
         let line = execution.entry.line.clone();
-        self.spawn(execution, Active::Running, background, async move {
+        let running = Active::Running(approval.clone());
+        self.spawn(execution, running, background, async move {
             production.adopt(&approval, &line, recorded_end).await?;
             Ok(None)
         });
@@ -284,7 +299,8 @@ impl Executions {
 
     pub fn finish(&mut self, finished: ExecutionResult, now: Timestamp) {
         let key = finished.key;
-        let was_running = matches!(self.active.remove(&key), Some(Active::Running));
+        let ended = self.active.remove(&key);
+        let was_running = matches!(ended, Some(Active::Running(_)));
         if let Some(failure) = self.failures.get_mut(&key) {
             failure.was_running = false;
         }
@@ -292,10 +308,11 @@ impl Executions {
             Ok(Some(prepared)) => {
                 self.active.insert(key, Active::Prepared(prepared));
             }
-            Ok(None) if was_running => {
-                self.leftovers.insert(key);
+            Ok(None) => {
+                if let Some(Active::Running(approval)) = ended {
+                    self.leftovers.insert(key, approval);
+                }
             }
-            Ok(None) => {}
             Err(error) => {
                 let reason = one_line(&error);
                 warn!("{}: {reason}", key.line);

@@ -57,7 +57,9 @@ impl Chain {
     pub fn new(repo: &Repo, root: Sha) -> Result<Self> {
         let mut rule_files = RuleFileCache::default();
         let approval = roots::require_root(repo, root, &mut rule_files)?;
-        if let Some(earlier) = roots::chain_continued_by(repo, root)? {
+        if let Some(mut earlier) = roots::chain_continued_by(repo, root)? {
+            // The next approval is compared with the root by the values in this cache.
+            earlier.rule_files = rule_files;
             return earlier.continue_from(repo, approval);
         }
         Ok(Self {
@@ -83,6 +85,7 @@ impl Chain {
         self.root_position = self.approvals.len();
         self.tips.clear();
         self.rejections.clear();
+        self.endorsements.drop_waiting();
         self.accept(Arc::new(root));
         Ok(self)
     }

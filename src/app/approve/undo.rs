@@ -229,12 +229,11 @@ impl Undo<'_> {
                     self.additions.skip.push(line.clone());
                 }
             }
-            if target.promote == Promote::Auto
-                || (has_work
-                    && history
-                        .changes(repo, history.base(), approved.commit)?
-                        .is_empty())
-            {
+            let mut lacks_nothing = true;
+            for base in history.possible_bases() {
+                lacks_nothing &= history.changes(repo, base, approved.commit)?.is_empty();
+            }
+            if target.promote == Promote::Auto || (has_work && lacks_nothing) {
                 self.additions.rerun.push(line);
             } else if has_work {
                 self.warn(format!(

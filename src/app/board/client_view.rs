@@ -320,7 +320,7 @@ impl Board {
             agents: Roster::new(),
             executions: view.executions(self),
             lost_executions: Vec::new(),
-            lost_deploys: self.lost_deploys.clone(),
+            lost_deploys: Default::default(),
             budgets,
             target_records,
             tampering: Vec::new(),

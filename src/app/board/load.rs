@@ -117,7 +117,7 @@ impl ControlRepo {
             agents: assessment.agents,
             budgets: assessment.budgets,
             executions,
-            lost_deploys: lost_approvals::deploys(&self.repo, &lost_executions)?,
+            lost_deploys: lost_approvals::deploys(&self.repo, &lost_executions, now)?,
             lost_executions,
             target_records: self.ledger.targets.clone(),
             tampering: self.ledger.tampering.values().cloned().collect(),

@@ -38,9 +38,15 @@ pub fn executions(ledger: &Ledger, chain: &Chain) -> Vec<ExecutionRecord> {
 }
 
 /// For each target, the latest of these executions to have deployed files that this repo still has.
-pub fn deploys(repo: &Repo, lost: &[ExecutionRecord]) -> Result<BTreeMap<Name, LostDeploy>> {
+pub fn deploys(
+    repo: &Repo,
+    lost: &[ExecutionRecord],
+    now: Timestamp,
+) -> Result<BTreeMap<Name, LostDeploy>> {
     let mut latest_first: Vec<&ExecutionRecord> = lost.iter().collect();
-    latest_first.retain(|record| record.progress.state == Stage::Succeeded);
+    latest_first.retain(|record| {
+        record.progress.state == Stage::Succeeded && record.progress.ended_at <= Some(now)
+    });
     latest_first.sort_by_key(|record| std::cmp::Reverse(record.progress.ended_at));
     let mut deploys = BTreeMap::new();
     for record in latest_first {

@@ -96,6 +96,18 @@ impl<'a> TargetHistory<'a> {
             .unwrap_or_else(|| self.before_any_deploy().commit)
     }
 
+    /// [`Self::base`], and then that of the chain alone if it is another. Only the ledger tells of a
+    /// lost deploy, so that must hide nothing from a signer.
+    pub fn possible_bases(&self) -> Vec<Sha> {
+        let in_chain = match self.last_success() {
+            Some(execution) => execution.files(),
+            None => self.before_any_deploy().commit,
+        };
+        let mut bases = vec![self.base(), in_chain];
+        bases.dedup();
+        bases
+    }
+
     fn before_any_deploy(&self) -> &Arc<Approved> {
         let has_none = |approval: &&Arc<Approved>| {
             let target = approval.config.targets.get(self.name);
@@ -148,7 +160,11 @@ impl<'a> TargetHistory<'a> {
         {
             return Ok(0);
         }
-        let since_base = &self.chain.approvals()[self.chain.position(base).unwrap_or(0)..];
+        // The approvals since a lost deploy cannot be counted.
+        let Some(position) = self.chain.position(base) else {
+            return Ok(1);
+        };
+        let since_base = &self.chain.approvals()[position..];
         let mut count = 0;
         for pair in since_base.windows(2) {
             if !self
@@ -158,8 +174,7 @@ impl<'a> TargetHistory<'a> {
                 count += 1;
             }
         }
-        // The approvals between a lost deploy and the root cannot be counted.
-        Ok(count.max(1))
+        Ok(count)
     }
 
     pub fn last_begun(&self) -> Option<&'a Execution> {

@@ -215,7 +215,7 @@ impl Production {
     }
 
     /// For an execution that the journal does not show as running. A container that cannot be removed
-    /// is replaced or swept later.
+    /// is replaced by the next of its name, or swept by the next daemon.
     pub async fn remove_container(&self, approval: &Arc<Approved>, line: &str) {
         let removing = async { self.find_container(approval, line).await?.remove().await };
         if let Err(error) = removing.await {

@@ -32,20 +32,26 @@ pub fn lacking(
             continue;
         };
         let history = board.history_of(&plan.target);
-        let base = history.base();
-        let new_tree = match plan.files {
-            Some(promoted) => repo.tree_of(promoted)?,
-            None if history.changes(repo, base, previous.commit)?.is_empty() => continue,
-            None => tree,
-        };
-        let changes = history.changes_to_tree(repo, base, new_tree)?;
-        if !changes.is_empty() {
-            let heading = format!(
-                "All that changes on {}, which is at {}",
-                plan.target,
-                base.short()
-            );
-            all.push(NamedChanges { heading, changes });
+        for (position, base) in history.possible_bases().into_iter().enumerate() {
+            let new_tree = match plan.files {
+                Some(promoted) => repo.tree_of(promoted)?,
+                None if history.changes(repo, base, previous.commit)?.is_empty() => continue,
+                None => tree,
+            };
+            let changes = history.changes_to_tree(repo, base, new_tree)?;
+            if !changes.is_empty() {
+                let place = if position == 0 {
+                    "which is at"
+                } else {
+                    "if it is at"
+                };
+                let heading = format!(
+                    "All that changes on {}, {place} {}",
+                    plan.target,
+                    base.short()
+                );
+                all.push(NamedChanges { heading, changes });
+            }
         }
     }
     Ok(all)

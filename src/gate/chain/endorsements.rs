@@ -29,6 +29,12 @@ pub(super) struct Endorsements {
     joins: HashMap<Sha, usize>,
 }
 
+impl Endorsements {
+    pub fn drop_waiting(&mut self) {
+        self.waiting.clear();
+    }
+}
+
 impl Chain {
     /// Takes an approval into the chain, unless it must wait for endorsements.
     pub(super) fn accept_or_hold(&mut self, approval: Arc<Approved>) {

@@ -117,3 +117,30 @@ fn the_replaced_key_approves_nothing_more_and_a_root_continues_only_an_approval(
         );
     }
 }
+
+#[test]
+fn with_a_quorum_the_next_approval_counts_and_a_change_that_waited_before_the_root_never_does() {
+    let lab = Lab::offline();
+    let (second_key, second) = lab.key("second", "ed25519");
+    let signers = lab.read(".agentlab/allowed_signers") + &second;
+    lab.commit(".agentlab/allowed_signers", &signers);
+    lab.reconfigure("production: {", "production: {quorum: 2, ");
+    let config = lab.read(".agentlab/config.yaml");
+    lab.reconfigure("quorum: 2, ", "");
+    let waiting = lab.head();
+    lab.commit(".agentlab/config.yaml", &config);
+    lab.commit("notes", "before");
+    let last = lab.approve(&["--trunk"]);
+
+    let sign_empty = format!("git -c gpg.format=ssh commit -q --allow-empty -S{second_key}");
+    lab.sh(&formatdoc! {"
+        {sign_empty} -m Root --trailer Continues:{last}
+        rm -r $AGENTLAB_HOME; agentlab trust --yes HEAD
+        {sign_empty} -m Endorse --trailer Endorses:{waiting}
+    "});
+    lab.commit("notes", "after");
+    lab.approve(&["--trunk"]);
+    let verified = lab.run(&["verify"]).ok();
+    has(&verified, "main is approved");
+    lacks(&verified, &waiting[..10]);
+}
