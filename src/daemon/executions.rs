@@ -255,7 +255,7 @@ impl Executions {
     pub fn remove_leftovers(&mut self, board: &Board, background: &mut JoinSet<Event>) {
         let mut unrecorded = HashSet::new();
         for execution in &board.executions {
-            if execution.is_ours && !execution.is_recorded {
+            if execution.awaits_record() {
                 unrecorded.insert(execution.key());
             }
         }

@@ -34,6 +34,10 @@ impl TamperingWatch {
         process: Option<&str>,
         now: Timestamp,
     ) -> Result<()> {
+        // A push or a fetch that the network has delayed sets the ref to what the remote had then.
+        if tampering::has_remote_gone_back(&control.repo)? {
+            control.repo.fetch()?;
+        }
         if let Some(found) = tampering::find_on_remote(&control.repo, process, now)? {
             self.note(control, found)?;
         }

@@ -88,6 +88,11 @@ impl Execution {
         }
     }
 
+    /// This machine's journal has news of it that the ledger lacks.
+    pub fn awaits_record(&self) -> bool {
+        self.is_ours && !self.is_recorded
+    }
+
     /// The commit whose files it runs from, unless those are a project's.
     pub fn files(&self) -> Sha {
         let plan = self.entry.as_written();

@@ -92,3 +92,27 @@ fn a_plain_clone_is_told_what_ran_by_the_ledger_that_it_has_fetched() {
     auditor.git(&["branch", "agentlab/ledger", "origin/agentlab/ledger~1"]);
     has(auditor.run(&["audit"]).ok(), outcome);
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_delayed_fetch_that_sets_the_remotes_ref_back_is_no_tampering() {
+    let lab = Lab::with("remote: {poll: 1h}\nagents: {script: {SCRIPTED}}");
+    lab.with_remote();
+    lab.up_once();
+    let earlier = lab.git(&["rev-parse", "origin/agentlab/ledger"]);
+    lab.push_script("work", "touch out");
+    lab.up_once();
+    let daemon = lab.up();
+    daemon.wait_for_log("watching main");
+    // Its first poll would set the ref right before the daemon had read it.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+
+    let tracking_ref = "refs/remotes/origin/agentlab/ledger";
+    lab.git(&["update-ref", tracking_ref, &earlier]);
+    lab.run(&["pause"]).ok();
+    wait_until("the daemon has set it right", || {
+        lab.git(&["rev-parse", tracking_ref]) != earlier
+    });
+    lab.run(&["drain"]).ok();
+    assert_eq!(lab.json(&["audit"])["tampering"], json!([]));
+}

@@ -44,7 +44,7 @@ async fn starts(schedule: &str, target: &str) -> Vec<String> {
             let zone = &board.trunk.approved.config.timezone;
             starts.push(zone.at(now).strftime("%m-%d %a %H:%M").to_string());
             now += SignedDuration::from_secs(5);
-        } else if execution.is_ours && !execution.is_recorded {
+        } else if execution.awaits_record() {
             record_progress(&mut control, execution).unwrap();
         } else if let Some(time) = execution.wakes_at() {
             assert!(time > now, "it would wake for ever at {now}");

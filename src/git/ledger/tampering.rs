@@ -61,6 +61,17 @@ pub fn find_on_remote(
     Ok(None)
 }
 
+/// Whether the remote's ledger, as this repo has it, is an earlier one than was last checked.
+pub fn has_remote_gone_back(repo: &Repo) -> Result<bool> {
+    match (
+        unchecked_remote_head(repo),
+        repo.reference(CHECKED_REMOTE_REF),
+    ) {
+        (Some(theirs), Some(checked)) if repo.has_commit(checked) => repo.contains(checked, theirs),
+        _ => Ok(false),
+    }
+}
+
 pub fn mark_remote_as_checked(repo: &Repo) -> Result<()> {
     match unchecked_remote_head(repo) {
         Some(theirs) => repo.set_reference(CHECKED_REMOTE_REF, Some(theirs)),

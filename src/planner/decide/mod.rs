@@ -232,7 +232,7 @@ pub fn decide(world: &World<'_>, now: Timestamp) -> Vec<Step> {
         }
     }
     for execution in world.executions {
-        if execution.is_ours && !execution.is_recorded {
+        if execution.awaits_record() {
             let execution = execution.key();
             steps.push(Step::RecordExecution { execution });
         }

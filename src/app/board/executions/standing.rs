@@ -30,7 +30,7 @@ pub fn find_slots(
             continue;
         }
         // The end of one slot must be in the ledger before the next takes its place there.
-        let is_recorded = execution.is_recorded || !execution.is_ours;
+        let is_recorded = !execution.awaits_record();
         if matches!(state, Stage::Pending | Stage::Succeeded) && is_recorded {
             find_slot(control, execution, now);
         }
