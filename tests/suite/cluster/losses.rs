@@ -12,6 +12,16 @@ use crate::support::{has, wait_until};
 const DRAFT_THEN_FINISH: &str =
     "if [ -e draft ]; then echo second >>draft; else echo first | tee draft; sleep 600; fi; exit";
 
+const WAIT_FOR_GO: &str =
+    "echo began | tee -a /srv/log; until [ -e /srv/go ]; do sleep 0.1; done; echo ended";
+
+fn two_daemons(namespace: &Namespace) -> Pair {
+    let first = namespace.lab(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
+    let second = first.laptop(&first.with_remote()).on_engine();
+    namespace.admit(&second);
+    Pair::start(first, second)
+}
+
 #[test]
 #[ignore = "needs a cluster"]
 fn a_lost_pod_loses_no_work_and_repeats_no_plan() {
@@ -77,14 +87,10 @@ fn a_plan_runs_once_wherever_its_daemon_dies_and_its_verdict_outlasts_the_pod() 
 #[ignore = "needs a cluster"]
 fn a_standby_follows_the_running_plan_to_its_end_and_collects_the_running_agents_work() {
     let namespace = Namespace::new();
-    let first = namespace.lab(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
-    let second = first.laptop(&first.with_remote()).on_engine();
-    namespace.admit(&second);
-    let pair = Pair::start(first, second);
+    let pair = two_daemons(&namespace);
     let lab = &pair.first;
     lab.push_script("work", DRAFT_THEN_FINISH);
-    let code = "echo began | tee -a /srv/log; until [ -e /srv/go ]; do sleep 0.1; done; echo ended";
-    lab.approve_plan_on_remote("slow", code);
+    lab.approve_plan_on_remote("slow", WAIT_FOR_GO);
     lab.wait_for_log("work", "first");
     lab.wait_for_log("plans/slow.md", "began");
 
@@ -101,13 +107,9 @@ fn a_standby_follows_the_running_plan_to_its_end_and_collects_the_running_agents
 #[ignore = "needs a cluster"]
 fn a_daemon_that_cannot_tell_the_remote_how_a_plan_ended_leaves_its_pod_for_the_standby() {
     let namespace = Namespace::new();
-    let first = namespace.lab(&format!("{SHORT_LEASE}{SCRIPT_AND_PRODUCTION}"));
-    let second = first.laptop(&first.with_remote()).on_engine();
-    namespace.admit(&second);
-    let pair = Pair::start(first, second);
+    let pair = two_daemons(&namespace);
     let lab = &pair.first;
-    let code = "echo began | tee -a /srv/log; until [ -e /srv/go ]; do sleep 0.1; done; echo ended";
-    lab.approve_plan_on_remote("slow", code);
+    lab.approve_plan_on_remote("slow", WAIT_FOR_GO);
     lab.wait_for_log("plans/slow.md", "began");
 
     lab.git(&["config", "remote.origin.pushurl", "/nowhere"]);
