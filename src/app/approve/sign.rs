@@ -24,8 +24,8 @@ impl<'a> ApprovalPreview<'a> {
             }
             refuse!(
                 "this has {count}, so nothing was signed",
-                "have the work revised, or override the findings (`approve --override`) if you \
-                 accept it as it is"
+                "have the work revised, or override the findings with `--override` if you accept \
+                 it as it is"
             );
         }
         Ok(ReadyToSign { preview: self })

@@ -144,7 +144,13 @@ impl Service {
     /// Fails if no container could be made of it. `place` is where it is first defined.
     pub(super) fn check(&self, place: &Place) -> Result<(), ComposeError> {
         let name = &self.name;
-        if self.build.is_none() && self.image.as_deref().is_none_or(str::is_empty) {
+        if self.build.is_none() && self.image.as_deref() == Some("") {
+            return Err(place.error(format!(
+                "the `image` of the service `{name}` is empty; if it is a variable, give that a \
+                 default, as in `${{NAME:-postgres}}`"
+            )));
+        }
+        if self.build.is_none() && self.image.is_none() {
             let message = format!("the service `{name}` has neither `image` nor `build`; add one");
             return Err(place.error(message));
         }

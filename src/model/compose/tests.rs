@@ -246,6 +246,7 @@ fn whatever_reaches_the_host_is_named_and_left_out() {
 #[test]
 fn a_file_that_cannot_work_is_refused_with_its_line() {
     for (db, expected) in [
+        ("{image: '${UNSET}'}", "if it is a variable"),
         ("{user: a}", "neither `image` nor `build`"),
         ("{image: [a]}", "`services.db.image`: expected one value"),
         ("{image: '${TAG:?}'}", "`TAG` has no value"),

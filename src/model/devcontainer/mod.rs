@@ -119,7 +119,18 @@ fn unwanted_keys<'a>(root: &Node<'a>) -> Result<Vec<&'a str>, Fault> {
         .and_then(|tools| tools.member("agentlab"))
         .and_then(|agentlab| agentlab.member("ignore"));
     let items = list.map(|list| list.items()).unwrap_or_default();
-    items.iter().map(Node::text).collect()
+    let mut keys = Vec::new();
+    for item in &items {
+        let key = item.text()?;
+        if let Some(meant) = spelling::meant_key(key)
+            && root.member(meant).is_some()
+            && root.member(key).is_none()
+        {
+            return Err(item.fault(&format!("has `{key}`; did you mean `{meant}`?")));
+        }
+        keys.push(key);
+    }
+    Ok(keys)
 }
 
 /// Notes all but `agentlab.ignore` as unused.

@@ -202,6 +202,17 @@ fn an_images_commands_come_before_the_definitions_and_its_user_gives_way() {
 }
 
 #[test]
+fn a_misspelt_key_to_ignore_is_refused_since_its_command_would_run() {
+    let text = r#"{"image": "base", "postCreateCommand": "./firewall",
+        "customizations": {"agentlab": {"ignore": ["postCreateComand"]}}}"#;
+    let fault = format!("{:?}", try_parse(text).unwrap_err());
+    assert!(
+        fault.contains("did you mean `postCreateCommand`?"),
+        "{fault}"
+    );
+}
+
+#[test]
 fn a_definition_can_keep_keys_and_features_from_agents() {
     let file = with(
         r#""features": {"node": {}, "sshd": {}}, "postCreateCommand": "./firewall",
