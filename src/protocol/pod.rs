@@ -15,5 +15,5 @@ pub const SERVICE_USER_VARIABLE: &str = "AGENTLAB_SERVICE_USER";
 /// A container's first process exits with this when it has been told to stop.
 pub const EXIT_STOPPED: u8 = 251;
 
-/// The guest's error has these words if it could not remove the pod's network.
-pub const NETWORK_STAYS: &str = "an interface stays";
+/// The `prepare` container exits with this if it cannot remove the pod's network.
+pub const EXIT_NETWORK_STAYS: u8 = 252;

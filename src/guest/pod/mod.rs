@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::protocol::pod::{EXIT_STOPPED, NETWORK_STAYS, SHARED_GUEST};
+use crate::protocol::pod::{EXIT_NETWORK_STAYS, EXIT_STOPPED, SHARED_GUEST};
 use crate::protocol::{VOLUME_DIR, WORKSPACE_UID};
 use crate::{install, process};
 
@@ -33,8 +33,8 @@ pub async fn run(arguments: &[&str]) -> Result<u8> {
         "this is not one of agentlab's pods"
     );
     match arguments {
-        ["prepare"] => prepare_workspace()?,
-        ["remove-network"] => network::remove().context(NETWORK_STAYS)?,
+        ["prepare"] => return prepare_workspace(),
+        ["remove-network"] => return Ok(remove_network()),
         ["check-isolation"] => network::check_isolation()?,
         ["idle"] => return idle().await,
         ["start", folder, rest @ ..] => return start(folder, rest),
@@ -54,16 +54,31 @@ pub async fn run(arguments: &[&str]) -> Result<u8> {
     Ok(0)
 }
 
-/// Runs as root, before anything else has run in the pod.
-fn prepare_workspace() -> Result<()> {
-    network::remove().context(NETWORK_STAYS)?;
+/// Returns the exit code.
+#[expect(clippy::print_stderr, reason = "the cluster passes it on as the cause")]
+fn remove_network() -> u8 {
+    match network::remove() {
+        Ok(()) => 0,
+        Err(error) => {
+            eprintln!("{error:#}");
+            EXIT_NETWORK_STAYS
+        }
+    }
+}
+
+/// Runs as root, before anything else has run in the pod. Returns the exit code.
+fn prepare_workspace() -> Result<u8> {
+    let code = remove_network();
+    if code != 0 {
+        return Ok(code);
+    }
     // A new volume may be open to all, and an agent must leave no file above its clone.
     chown(VOLUME_DIR, Some(0), Some(0)).context("the volume cannot be given an owner")?;
     fs::set_permissions(VOLUME_DIR, Permissions::from_mode(0o755))?;
     install::make_folders(Path::new("/"), WORKSPACE_UID, WORKSPACE_UID)?;
     fs::set_permissions("/tmp", Permissions::from_mode(0o1777))?;
     fs::copy(std::env::current_exe()?, SHARED_GUEST)?;
-    Ok(())
+    Ok(0)
 }
 
 /// As a container's first process, it reaps the orphans of the commands that run there.

@@ -12,7 +12,7 @@ use super::errors::{Explain, with_reason};
 use super::names::{MAIN, PREPARE, has_role, name_of};
 use super::pods::{container_state, ending_of, has_ended, is_container_running};
 use crate::protocol::GUEST;
-use crate::protocol::pod::NETWORK_STAYS;
+use crate::protocol::pod::EXIT_NETWORK_STAYS;
 use crate::runtime::Role;
 
 /// After this long without a start, the cause is looked for.
@@ -181,7 +181,7 @@ fn early_end(pod: &Pod) -> Option<Error> {
         && ending.exit_code != 0
     {
         let reason = ending.message.as_deref().unwrap_or_default();
-        if reason.contains(NETWORK_STAYS) {
+        if ending.exit_code == i32::from(EXIT_NETWORK_STAYS) {
             return Some(not_isolated(reason));
         }
         let hint = "its `prepare` container must run as root, and be able to `chown` the volumes";
