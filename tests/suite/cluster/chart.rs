@@ -167,7 +167,14 @@ impl Service<'_> {
 }
 
 impl Drop for Service<'_> {
+    #[expect(
+        clippy::print_stderr,
+        reason = "a failed test shows what the daemon said"
+    )]
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.compose("logs || true"));
+        }
         self.compose("stop || true");
         self.compose(
             "run --rm -T --entrypoint=agentlab agentlab -C control down --volumes || true",

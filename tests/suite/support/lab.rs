@@ -22,6 +22,9 @@ pub const SCRIPTED: &str = concat!(
     ". /tmp/script']",
 );
 
+/// The file that has the log of the last `up --once`.
+const LAST_UP_ONCE: &str = "last-up-once.log";
+
 pub struct Lab {
     scratch: TempDir,
     pub repo: PathBuf,
@@ -225,7 +228,9 @@ impl Lab {
     /// Runs the daemon until it has nothing left to do, and returns its log.
     #[track_caller]
     pub fn up_once(&self) -> String {
-        self.start(&["up", "--once"]).wait()
+        let log = self.start(&["up", "--once"]).wait();
+        fs::write(self.beside(LAST_UP_ONCE), &log).unwrap();
+        log
     }
 
     /// Runs the daemon until a fail point kills it, such as "after import#1" for the first import.
@@ -409,10 +414,24 @@ impl Lab {
         let public = fs::read_to_string(format!("{path}.pub")).unwrap();
         (path, format!("{name}@example.com {public}"))
     }
+
+    #[expect(clippy::print_stderr, reason = "a failed test shows how things stood")]
+    fn print_how_things_stand(&self) {
+        if let Ok(log) = fs::read_to_string(self.beside(LAST_UP_ONCE)) {
+            eprintln!("the last `up --once` logged:\n{log}");
+        }
+        // A second panic would end every test, and the repo may be gone.
+        if let Ok(status) = self.command("agentlab").arg("status").output() {
+            eprintln!("{}", String::from_utf8_lossy(&status.stdout));
+        }
+    }
 }
 
 impl Drop for Lab {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.print_how_things_stand();
+        }
         if !self.is_on_engine || !Path::new(&self.env["AGENTLAB_HOME"]).exists() {
             return;
         }
