@@ -5,7 +5,9 @@ use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use super::StateDir;
 use crate::base::text;
@@ -26,7 +28,17 @@ pub(super) fn find_id(home: &Path, repo_name: &str, git_dir: &Path) -> String {
     if let Some(id) = marked.iter().find(is_linked).or(marked.first()) {
         return id.clone();
     }
-    let usual_id = id_from_path(repo_name, git_dir);
+    // The repo may have been cloned again in its old place.
+    if let Some(id) = last_id_linked_to(home, git_dir) {
+        return id;
+    }
+    // A state folder from 0.1.0 has no link, and is named after the path alone.
+    let id_of_path = id_from(repo_name, git_dir, "");
+    let was_used = home.join(&id_of_path).is_dir() || marker_path(git_dir, &id_of_path).exists();
+    if was_used && is_free(&id_of_path) {
+        return id_of_path;
+    }
+    let usual_id = id_from(repo_name, git_dir, &identity_of(git_dir));
     let mut id = usual_id.clone();
     let mut number = 1;
     while !is_free(&id) {
@@ -86,13 +98,49 @@ fn marked_ids(git_dir: &Path) -> Vec<String> {
     ids
 }
 
-fn id_from_path(repo_name: &str, git_dir: &Path) -> String {
+fn last_id_linked_to(home: &Path, git_dir: &Path) -> Option<String> {
+    let folders = fs::read_dir(home).ok()?.flatten();
+    let linked = folders.filter(|folder| linked_repo(&folder.path()).as_deref() == Some(git_dir));
+    let last = linked.max_by_key(|folder| {
+        let link = fs::metadata(folder.path().join(REPO_PATH_FILE));
+        link.and_then(|link| link.modified()).ok()
+    })?;
+    last.file_name().into_string().ok()
+}
+
+/// What tells this folder from one at the same path on another machine or in another container.
+/// The two may share an engine, on which each must have its own names.
+fn identity_of(git_dir: &Path) -> String {
+    let Ok(metadata) = fs::metadata(git_dir) else {
+        return String::new();
+    };
+    // Some file systems do not record when a folder was made.
+    let made_at = metadata.created().unwrap_or(UNIX_EPOCH);
+    let age = made_at.duration_since(UNIX_EPOCH).unwrap_or_default();
+    format!("{} {}", metadata.ino(), age.as_nanos())
+}
+
+fn id_from(repo_name: &str, git_dir: &Path, identity: &str) -> String {
     let name = slug(repo_name).replace(['.', '_'], "-");
     let name: String = name.chars().take(30).collect();
-    let path_digest = text::digest([git_dir.as_os_str().as_encoded_bytes()]);
-    let path_id = &path_digest[..6];
+    let source = [git_dir.as_os_str().as_encoded_bytes(), identity.as_bytes()].concat();
+    let digest = text::digest([source.as_slice()]);
+    let short_digest = &digest[..6];
     match name.trim_matches('-') {
-        "" => path_id.to_owned(),
-        name => format!("{name}-{path_id}"),
+        "" => short_digest.to_owned(),
+        name => format!("{name}-{short_digest}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_state_folder_that_is_named_after_the_path_alone_is_found() {
+        let home = tempfile::tempdir().unwrap();
+        fs::create_dir(home.path().join("control-4fa39f")).unwrap();
+        let id = find_id(home.path(), "control", Path::new("/srv/control/.git"));
+        assert_eq!(id, "control-4fa39f");
     }
 }

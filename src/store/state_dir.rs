@@ -26,8 +26,8 @@ const CREDENTIALS_CHANGED_FILE: &str = "credentials-changed";
 /// One control repo's folder under `AGENTLAB_HOME`. Its clones share the database's connections.
 #[derive(Debug, Clone)]
 pub struct StateDir {
-    /// The repo folder's name and a short id of the path that it first had. Containers and volumes
-    /// are named after it.
+    /// The name that the repo's folder first had, and a short id of this clone. Containers and
+    /// volumes are named after it.
     pub repo_id: String,
     pub(super) folder: PathBuf,
     pub(super) git_dir: Option<PathBuf>,

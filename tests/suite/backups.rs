@@ -6,6 +6,7 @@ use std::path::Path;
 
 use indoc::indoc;
 
+use crate::support::engine::docker;
 use crate::support::{Lab, has, lacks};
 
 const WAIT_FOR_A_NOTE: &str = "echo began; until agentlab notes | grep -q go; do sleep 0.2; done";
@@ -179,6 +180,38 @@ fn a_moved_repo_keeps_its_state_and_neither_a_copy_nor_a_new_repo_in_its_place_g
     lab.run(&["trust", "--yes"]).ok();
     lacks(secrets_of("."), "TOKEN");
     has(secrets_of("../renamed"), "TOKEN");
+}
+
+#[test]
+fn a_repo_that_is_cloned_again_in_its_place_keeps_its_state() {
+    let lab = Lab::offline();
+    lab.type_in(&["secret", "set", "TOKEN"], "made-up-token\n")
+        .ok();
+    lab.sh("cd ..; mv lab old; git clone --quiet old lab");
+    has(lab.run(&["secret", "list"]).ok(), "TOKEN");
+}
+
+/// As two servers do, or two containers of the daemon's image.
+#[test]
+#[ignore = "needs a Docker engine"]
+fn two_repos_that_have_one_path_and_one_engine_share_no_workspace() {
+    let lab = Lab::new();
+    lab.script("ours", "", "mkdir -p ~/.cache; touch ~/.cache/ours done");
+    lab.up_once();
+    let our_workspace = lab.container("script");
+    let our_config = lab.read(".agentlab/config.yaml");
+
+    lab.sh("cd ..; mv lab our-lab; mv state our-state; mkdir lab");
+    lab.write(".agentlab/config.yaml", &our_config);
+    lab.run(&["init", "--yes"]).ok();
+    lab.script("theirs", "", "mkdir -p ~/.cache; ls ~/.cache >seen");
+    lab.up_once();
+    let seen = lab.on_branch("theirs", "seen");
+    lab.run(&["down", "--volumes", "--discard-work"]).ok();
+
+    lab.sh("cd ..; rm -rf lab state; mv our-lab lab; mv our-state state");
+    lacks(seen, "ours");
+    docker(&["container", "inspect", &our_workspace]).ok();
 }
 
 #[test]
