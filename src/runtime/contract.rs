@@ -83,6 +83,7 @@ async fn what_is_not_there_is_gone_and_can_be_removed(engine: &Engine) {
     runtime.remove_container(&name).await.unwrap();
     runtime.remove_volume(&name).await.unwrap();
     runtime.remove_workspace(&name).await.unwrap();
+    engine.images.remove("agentlab-absent:tag").await.unwrap();
 }
 
 async fn a_job_keeps_its_output_and_its_verdict_until_it_is_removed(engine: &Engine) {

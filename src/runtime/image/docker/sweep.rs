@@ -43,7 +43,9 @@ impl DockerEngine {
             self.remove_container(&container).await?;
         }
         let options = None::<RemoveImageOptions>;
-        self.client.remove_image(tag, options, None).await?;
+        // The engine also answers "not found" after it has removed the tag, if another repo has just
+        // removed the digest that the two tags shared.
+        unless_missing(self.client.remove_image(tag, options, None).await)?;
         Ok(())
     }
 
