@@ -1,3 +1,4 @@
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -30,8 +31,13 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
+pub fn run(global: &GlobalArgs, mut args: Args) -> Result<ExitCode> {
     let mut control = global.open()?;
+    if let Some(file) = &mut args.search.file
+        && let Ok(in_repo) = Path::new(file).strip_prefix(control.repo.folder())
+    {
+        *file = in_repo.display().to_string();
+    }
     if control.repo.upstream.is_none() {
         control.ledger.prefer_fetched(&control.repo)?;
     }

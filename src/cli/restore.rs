@@ -26,7 +26,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let spinner = Spinner::start("Restoring");
     let copy = copy_if_piped(&args.file)?;
     let file = copy.as_ref().map_or(&*args.file, NamedTempFile::path);
-    let restored = backup::restore(file, &args.folder, clock::now())?;
+    let shown = match copy {
+        Some(_) => "the input".into(),
+        None => file.display().to_string(),
+    };
+    let restored = backup::restore(file, &shown, &args.folder, clock::now())?;
     drop(spinner);
     say!(
         "Restored the backup of {} in {}. `agentlab up` there goes on from it.",

@@ -7,6 +7,7 @@ use tracing::{info, warn};
 use crate::app::board::{Board, Execution, Trunk};
 use crate::model::names::{RepoPath, Sha};
 use crate::model::progress::{ExecutionKey, Stage};
+use crate::model::reasons::HoldReason;
 use crate::model::task_status::{State, TaskStatus};
 
 /// It holds the last thing that it logged on each subject.
@@ -88,7 +89,9 @@ impl StateChangeLogger {
         }
         let is_warning = match state {
             State::Failed | State::Invalid => true,
-            State::Waiting => !task.is_withdrawn(),
+            State::Waiting => {
+                !task.is_withdrawn() && !task.hold().is_some_and(HoldReason::is_planned)
+            }
             _ => false,
         };
         if self.has_seen_a_board || !state.is_finished() {

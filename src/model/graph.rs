@@ -104,7 +104,7 @@ pub fn render(tasks: &[PlannedTask]) -> String {
         for (key, value) in task.fields() {
             text += &format!("  {key}: {value}\n");
         }
-        text += "  description: |2-\n";
+        text += "  description: |-\n";
         for line in text::block(task.description.trim()).lines() {
             text += &format!("    {line}\n");
         }

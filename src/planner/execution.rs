@@ -128,6 +128,15 @@ impl Execution {
         }
     }
 
+    /// Whether it has failed or is held, and stays so until somebody acts.
+    pub fn needs_a_person(&self) -> bool {
+        match self.progress.state {
+            Stage::Pending => !self.is_coming,
+            Stage::Failed | Stage::Unknown => !self.is_settled(),
+            Stage::Running | Stage::Succeeded | Stage::Skipped => false,
+        }
+    }
+
     /// Whether it, or a later slot of it, has yet to begin.
     pub fn has_more_to_run(&self) -> bool {
         self.progress.state == Stage::Pending || self.next_slot.is_some()

@@ -130,6 +130,8 @@ fn a_truncated_damaged_or_foreign_file_is_refused_before_anything_is_written() {
         assert!(!new.repo.join("control").exists());
         assert!(!Path::new(&new.env["AGENTLAB_HOME"]).exists());
     }
+    let piped = new.type_in(&["restore", "-", "control"], "Notes\n");
+    has(piped.refused(), "the input does not begin as a backup");
 }
 
 #[test]

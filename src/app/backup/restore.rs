@@ -28,11 +28,12 @@ pub struct Restored {
     pub secrets_error: Option<anyhow::Error>,
 }
 
-pub fn restore(file: &Path, folder: &Path, now: Timestamp) -> Result<Restored> {
-    let manifest = read_manifest(file)?;
+/// `shown` is what messages call the file.
+pub fn restore(file: &Path, shown: &str, folder: &Path, now: Timestamp) -> Result<Restored> {
+    let manifest = read_manifest(file, shown)?;
     require_whole(file).map_err(|error| {
         problem(
-            format!("{} is damaged: {}", file.display(), one_line(&error)),
+            format!("{shown} is damaged: {}", one_line(&error)),
             "copy it again, or use an earlier backup; nothing was written",
         )
     })?;
@@ -145,13 +146,12 @@ fn manifest_text(mut archive: Archive<impl Read>) -> Result<Vec<u8>> {
     Ok(text)
 }
 
-fn read_manifest(file: &Path) -> Result<Manifest> {
+fn read_manifest(file: &Path, shown: &str) -> Result<Manifest> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,
     }
 
-    let shown = file.display();
     let text = manifest_text(open(file)?).unwrap_or_default();
     if let Ok(Versioned { format }) = serde_json::from_slice(&text)
         && format > FORMAT

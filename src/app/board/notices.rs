@@ -227,10 +227,11 @@ fn of_execution(execution: &Execution, now: Timestamp) -> Option<KeyedNotice> {
         // That has a notice of its own.
         _ if matches!(condition, Some(ExecutionReason::AwaitsEndorsement { .. })) => return None,
         Stage::Succeeded if execution.entry.repeats() => return None,
-        Stage::Pending if !execution.is_coming => (Topic::Held, "is held"),
         Stage::Succeeded if progress.ended_at? + RECENT > now => (Topic::Execution, "succeeded"),
-        Stage::Failed if !execution.is_settled() => (Topic::Execution, "failed"),
-        Stage::Unknown if !execution.is_settled() => (Topic::Execution, "may or may not have run"),
+        _ if !execution.needs_a_person() => return None,
+        Stage::Pending => (Topic::Held, "is held"),
+        Stage::Failed => (Topic::Execution, "failed"),
+        Stage::Unknown => (Topic::Execution, "may or may not have run"),
         _ => return None,
     };
     let mut title = format!("{} {headline}", execution.entry.line);

@@ -24,6 +24,8 @@ pub struct ClientSummary<'a> {
     /// Each target, with the execution that holds it or else its latest.
     pub targets: BTreeMap<&'a Name, Option<&'a Execution>>,
     pub needs_you: Vec<&'a TaskStatus>,
+    /// The executions that need a person. A plan that a person wrote has no task to show that.
+    pub held: Vec<&'a Execution>,
     pub running: Vec<&'a TaskStatus>,
     /// The tasks of the alerts that are firing.
     pub alerts: Vec<&'a TaskStatus>,
@@ -97,6 +99,8 @@ impl Board {
             let shown = unsettled.or(executions.last()).copied();
             let client = overview.entry(target.client.as_ref()).or_default();
             client.targets.insert(name, shown);
+            executions.retain(|execution| execution.needs_a_person());
+            client.held.extend(executions);
         }
     }
 

@@ -191,8 +191,9 @@ impl AuditSearch {
 
     pub fn admits_path(&self, path: &str) -> bool {
         let wanted = lower(self.file.as_deref());
-        path.to_lowercase()
-            .contains(wanted.trim_start_matches("./"))
+        // A shell completes a path from the folder that it is in.
+        let wanted = wanted.trim_start_matches("./").trim_start_matches("../");
+        path.to_lowercase().contains(wanted)
     }
 
     pub fn admits(&self, approval: &Audited) -> bool {

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 pub use self::rows::{colour, print_execution, print_task};
 use super::terminal::{BOLD, DIM, GREEN, YELLOW, heading, paint, say};
 use crate::app::board::filter::TaskFilter;
-use crate::app::board::{Board, Execution, OpenProposal, Proposer, Trunk};
+use crate::app::board::{Board, Execution, OpenProposal, Trunk};
 use crate::app::control_repo::ControlRepo;
 use crate::base::text;
 
@@ -29,6 +29,7 @@ pub fn print(
     let board = filtered.as_ref().unwrap_or(whole);
     let max_recent = if all { usize::MAX } else { MAX_RECENT };
     print_header(control, &board.trunk);
+    print_held_in_production(&board.executions);
     if filtered.is_some() && board.has_no_tasks() {
         say!("\nNo task matches.");
     } else {
@@ -78,14 +79,29 @@ fn print_proposals(proposals: &[OpenProposal<'_>]) {
     for open in proposals {
         let origin = paint(DIM, open.origin());
         say!("  {}  {origin}", paint(BOLD, &open.proposed.id));
-        if let Proposer::Ticket(ticket) = open.proposer {
-            say!("    {}", text::line(&ticket.title));
-        }
+        say!("    {}", text::line(&open.proposed.title));
     }
 }
 
-/// Lists the latest executions, and any earlier one that is still open.
-fn print_production(executions: &[Execution], max_recent: usize) {
+fn print_held_in_production(executions: &[Execution]) {
+    let held: Vec<&Execution> = executions
+        .iter()
+        .filter(|execution| execution.needs_a_person())
+        .collect();
+    if !held.is_empty() {
+        heading(&format!("Production needs you ({})", held.len()));
+    }
+    for execution in held {
+        print_execution(execution);
+    }
+}
+
+/// Of the executions that need nobody, lists the latest, and any earlier one that is still open.
+fn print_production(all: &[Execution], max_recent: usize) {
+    let executions: Vec<&Execution> = all
+        .iter()
+        .filter(|execution| !execution.needs_a_person())
+        .collect();
     if !executions.is_empty() {
         heading("Production");
     }

@@ -42,8 +42,10 @@ impl TaskRow<'_> {
         {
             print_under_row(reason);
         }
-        for warning in task.facts.warnings() {
-            print_under_row(warning);
+        if !task.state.is_finished() {
+            for warning in task.facts.warnings() {
+                print_under_row(warning);
+            }
         }
     }
 }

@@ -120,6 +120,17 @@ impl HoldReason {
         }
     }
 
+    /// Whether the task's own file asks for this wait.
+    pub fn is_planned(&self) -> bool {
+        matches!(
+            self,
+            Self::NotBefore(_)
+                | Self::NextSlot(_)
+                | Self::AfterPending(_)
+                | Self::AfterUnfinished(..)
+        )
+    }
+
     /// Whether something is wrong that only a person can put right. A task is not stuck while it
     /// waits for a time, for another task, or because a person chose that it should.
     pub fn is_stuck(&self) -> bool {

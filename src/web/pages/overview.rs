@@ -3,7 +3,9 @@
 use anyhow::Result;
 use maud::{Markup, html};
 
-use super::components::{address_with_query, budget_meter, needs_a_person, pill, sentence};
+use super::components::{
+    address_with_query, budget_meter, execution_reason, needs_a_person, pill, sentence,
+};
 use super::{Page, Tab};
 use crate::app::board::Execution;
 use crate::app::board::overview::{ClientSummary, Overview, ProjectSummary};
@@ -42,7 +44,7 @@ fn totals(context: &RequestContext, overview: &Overview<'_>) -> Markup {
     let this_month: Usd = spending.map(|used| used.this_month).sum();
     html! {
         dl.figures {
-            div { dt { (needs_a_person(context)) } dd { (count(|client| client.needs_you.len())) } }
+            div { dt { (needs_a_person(context)) } dd { (count(|client| client.needs_you.len() + client.held.len())) } }
             div { dt { "Under way" } dd { (count(|client| client.running.len())) } }
             div { dt { "Alerts firing" } dd { (count(|client| client.alerts.len())) } }
             @if context.board.shows_costs() {
@@ -54,7 +56,7 @@ fn totals(context: &RequestContext, overview: &Overview<'_>) -> Markup {
 
 fn card(context: &RequestContext, name: Option<&Name>, client: &ClientSummary<'_>) -> Markup {
     html! {
-        section.card.bad[!client.alerts.is_empty()] {
+        section.card.bad[!client.alerts.is_empty() || !client.held.is_empty()] {
             h2 {
                 @if let Some(name) = name {
                     a.title href=(address_with_query("/", &[("client", name)])) { (name) }
@@ -64,6 +66,7 @@ fn card(context: &RequestContext, name: Option<&Name>, client: &ClientSummary<'_
             }
             @if let Some(used) = client.spending { (meters(used)) }
             (task_list("Alerts firing", &client.alerts))
+            (held_list(&client.held))
             (task_list(needs_a_person(context), &client.needs_you))
             (task_list("Under way", &client.running))
             @if !client.projects.is_empty() { (project_table(context, client)) }
@@ -102,6 +105,31 @@ fn task_list(heading: &str, tasks: &[&TaskStatus]) -> Markup {
                 }
             }
         }
+    }
+}
+
+fn held_list(executions: &[&Execution]) -> Markup {
+    html! {
+        @if !executions.is_empty() {
+            h3 { "Held in production " span.count { (executions.len()) } }
+            ul.plain {
+                @for execution in executions {
+                    li {
+                        (execution_link(execution))
+                        @if let Some(reason) = execution_reason(execution) {
+                            " " span.muted { (sentence(&text::short(&reason, MAX_HOLD_CHARS))) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn execution_link(execution: &Execution) -> Markup {
+    html! {
+        (pill(execution.progress.state.word())) " "
+        a href={ "/production/" (execution.id()) } { (text::short(&execution.entry.line, 120)) }
     }
 }
 
@@ -176,10 +204,7 @@ fn target_item(name: &Name, execution: Option<&Execution>) -> Markup {
         li {
             a.title href={ "/production#target-" (name) } { (name) } " "
             @if let Some(execution) = execution {
-                (pill(execution.progress.state.word())) " "
-                a href={ "/production/" (execution.id()) } {
-                    (text::short(&execution.entry.line, 120))
-                }
+                (execution_link(execution))
             } @else {
                 span.muted { "Nothing has run here." }
             }

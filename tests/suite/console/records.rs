@@ -66,6 +66,10 @@ fn a_timeline_has_what_everybody_did_and_the_audit_what_each_approval_changed() 
     let printed = lab.run(&["audit", "--file", "CONFIG.yaml", "--diff"]).ok();
     has(&printed, "+budget: {day: 500}");
     lacks(&printed, "lands work");
+    let in_full = lab.repo.join(".agentlab/config.yaml");
+    for path in ["../.agentlab/config.yaml", in_full.to_str().unwrap()] {
+        assert_eq!(lab.run(&["audit", "--file", path, "--diff"]).ok(), printed);
+    }
 }
 
 #[test]

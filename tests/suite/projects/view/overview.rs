@@ -74,3 +74,31 @@ fn the_overview_has_what_needs_the_operator_what_runs_and_what_fires_for_each_cl
         !operator.page("/overview").contains("Alerts firing <span")
     });
 }
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn a_failed_plan_that_no_task_wrote_needs_the_operator_until_it_is_settled() {
+    let lab = Lab::new();
+    lab.plan("rotate", "exit 4");
+    lab.approve(&["--trunk"]);
+    let daemon = lab.up();
+    let operator = Client::new(&lab, &daemon, "operator");
+    wait_until("the overview counts it", || {
+        let page = operator.page("/overview");
+        page.contains("<dt>Needs you</dt><dd>1</dd>")
+    });
+    let page = operator.page("/overview");
+    has(card(&page, "No client"), "Held in production");
+    has(card(&page, "No client"), "exit code 4");
+    has(
+        lab.run(&["status"]).ok(),
+        "Production needs you (1)\n  failed     plans/rotate.md",
+    );
+
+    lab.approve(&["--trunk", "--skip", "rotate"]);
+    wait_until("the overview no longer counts it", || {
+        let page = operator.page("/overview");
+        page.contains("<dt>Needs you</dt><dd>0</dd>")
+    });
+    lacks(lab.run(&["status"]).ok(), "needs you");
+}
