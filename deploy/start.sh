@@ -18,15 +18,19 @@ git config --global credential.helper store
 git config --global user.name >/dev/null || git config --global user.name agentlab
 git config --global user.email >/dev/null || git config --global user.email operator@container.invalid
 
+# The state folder goes with the clone's place, so the clone is trusted there. One that a start left
+# untrusted is made again.
+untrusted=.git/agentlab-untrusted
+[ ! -e "/data/control/$untrusted" ] || { rm -rf /data/cloning; mv /data/control /data/cloning; }
 if [ ! -e /data/control ]; then
   : "${CONTROL_REPO_URL:?set it to the control repo}"
   : "${CONTROL_REPO_ROOT:?set it to the root that agentlab verify shows on a machine that you trust}"
-  # A start that is cut short leaves no half of a clone in its place.
   rm -rf /data/cloning
-  git clone --quiet -- "$CONTROL_REPO_URL" /data/cloning/control
-  agentlab -C /data/cloning/control trust --yes --remote origin "$CONTROL_REPO_ROOT"
-  mv /data/cloning/control /data/control
-  rmdir /data/cloning
+  git clone --quiet -- "$CONTROL_REPO_URL" /data/cloning
+  touch "/data/cloning/$untrusted"
+  mv /data/cloning /data/control
+  agentlab -C /data/control trust --yes --remote origin "$CONTROL_REPO_ROOT"
+  rm "/data/control/$untrusted"
 fi
 cd /data/control
 exec agentlab up --listen 0.0.0.0:7411 "$@"

@@ -3,11 +3,9 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
 use super::StateDir;
 use crate::base::text;
@@ -34,11 +32,10 @@ pub(super) fn find_id(home: &Path, repo_name: &str, git_dir: &Path) -> String {
     }
     // A state folder from 0.1.0 has no link, and is named after the path alone.
     let id_of_path = id_from(repo_name, git_dir, "");
-    let was_used = home.join(&id_of_path).is_dir() || marker_path(git_dir, &id_of_path).exists();
-    if was_used && is_free(&id_of_path) {
+    if home.join(&id_of_path).is_dir() && is_free(&id_of_path) {
         return id_of_path;
     }
-    let usual_id = id_from(repo_name, git_dir, &identity_of(git_dir));
+    let usual_id = id_from(repo_name, git_dir, &identity_of(home, git_dir));
     let mut id = usual_id.clone();
     let mut number = 1;
     while !is_free(&id) {
@@ -49,24 +46,20 @@ pub(super) fn find_id(home: &Path, repo_name: &str, git_dir: &Path) -> String {
 }
 
 impl StateDir {
-    /// A repo or a folder that cannot be written is still found by the repo's path.
+    /// A repo that cannot be written is still found by the state folder's link to it.
     pub(super) fn link_to_repo(&self) {
-        if let Some(git_dir) = &self.git_dir {
-            let _ = self.write_links(git_dir);
-        }
-    }
-
-    fn write_links(&self, git_dir: &Path) -> io::Result<()> {
+        let Some(git_dir) = &self.git_dir else {
+            return;
+        };
         let marker = marker_path(git_dir, &self.repo_id);
         if !marker.exists() {
-            fs::create_dir_all(git_dir.join(MARKERS_FOLDER))?;
-            fs::write(marker, "")?;
+            let _ = fs::create_dir_all(git_dir.join(MARKERS_FOLDER));
+            let _ = fs::write(marker, "");
         }
         if linked_repo(&self.folder).as_deref() != Some(git_dir) {
             let path = git_dir.as_os_str().as_encoded_bytes();
-            fs::write(self.folder.join(REPO_PATH_FILE), path)?;
+            let _ = fs::write(self.folder.join(REPO_PATH_FILE), path);
         }
-        Ok(())
     }
 }
 
@@ -108,16 +101,33 @@ fn last_id_linked_to(home: &Path, git_dir: &Path) -> Option<String> {
     last.file_name().into_string().ok()
 }
 
-/// What tells this folder from one at the same path on another machine or in another container.
-/// The two may share an engine, on which each must have its own names.
-fn identity_of(git_dir: &Path) -> String {
-    let Ok(metadata) = fs::metadata(git_dir) else {
-        return String::new();
-    };
-    // Some file systems do not record when a folder was made.
-    let made_at = metadata.created().unwrap_or(UNIX_EPOCH);
-    let age = made_at.duration_since(UNIX_EPOCH).unwrap_or_default();
-    format!("{} {}", metadata.ino(), age.as_nanos())
+/// What tells this clone from one at the same path that another machine, container or user has. The
+/// two may share an engine, on which each must have its own names.
+fn identity_of(home: &Path, git_dir: &Path) -> String {
+    let system = rustix::system::uname();
+    let host = system.nodename().to_string_lossy();
+    let inode = fs::metadata(git_dir).map_or(0, |metadata| metadata.ino());
+    let made_at = nanosecond_of_creation(git_dir).unwrap_or(0);
+    format!("{host} {} {inode} {made_at}", home.display())
+}
+
+/// With musl, the standard library does not ask for this.
+#[cfg(target_os = "linux")]
+fn nanosecond_of_creation(folder: &Path) -> Option<u32> {
+    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+    let status = statx(CWD, folder, AtFlags::empty(), StatxFlags::BTIME).ok()?;
+    Some(status.stx_btime.tv_nsec)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn nanosecond_of_creation(folder: &Path) -> Option<u32> {
+    let made_at = fs::metadata(folder).ok()?.created().ok()?;
+    Some(
+        made_at
+            .duration_since(std::time::UNIX_EPOCH)
+            .ok()?
+            .subsec_nanos(),
+    )
 }
 
 fn id_from(repo_name: &str, git_dir: &Path, identity: &str) -> String {
@@ -142,5 +152,13 @@ mod tests {
         fs::create_dir(home.path().join("control-4fa39f")).unwrap();
         let id = find_id(home.path(), "control", Path::new("/srv/control/.git"));
         assert_eq!(id, "control-4fa39f");
+    }
+
+    #[test]
+    fn two_users_of_one_clone_get_two_ids() {
+        let folder = tempfile::tempdir().unwrap();
+        let id_in = |home: &str| find_id(&folder.path().join(home), "control", folder.path());
+        assert_eq!(id_in("one"), id_in("one"));
+        assert_ne!(id_in("one"), id_in("other"));
     }
 }

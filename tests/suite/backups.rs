@@ -103,7 +103,10 @@ fn a_truncated_damaged_or_foreign_file_is_refused_before_anything_is_written() {
     let whole = fs::read(back_up(&lab)).unwrap();
     lab.sh("tar -czf ../foreign.tar.gz .");
     let mut flipped = whole.clone();
-    flipped[whole.len() / 2] ^= 1;
+    // Now and then, one changed bit unpacks to the same bytes.
+    flipped[whole.len() / 2..][..8]
+        .iter_mut()
+        .for_each(|byte| *byte ^= 1);
     lab.sh(indoc! {r#"
         echo '{"format": 2}' >agentlab-backup.json
         tar -czf ../later.tar.gz agentlab-backup.json
@@ -191,6 +194,14 @@ fn a_repo_that_is_cloned_again_in_its_place_keeps_its_state() {
         .ok();
     lab.sh("cd ..; mv lab old; git clone --quiet old lab");
     has(lab.run(&["secret", "list"]).ok(), "TOKEN");
+
+    // Root can write to any folder, so a file stands in for one that is read-only.
+    lab.sh("rm -r $AGENTLAB_HOME .git/agentlab/states; touch .git/agentlab/states");
+    lab.run(&["trust", "--yes"]).ok();
+    lab.type_in(&["secret", "set", "OTHER"], "made-up-token\n")
+        .ok();
+    lab.sh("cd ..; mv lab read-only; git clone --quiet old lab");
+    has(lab.run(&["secret", "list"]).ok(), "OTHER");
 }
 
 /// As two servers do, or two containers of the daemon's image.
