@@ -128,7 +128,7 @@ impl Scratch {
     pub async fn create(spec: ScratchSpec) -> Result<Self> {
         let engines = Engines::of(&spec.state_dir);
         let engine = engines.connect(spec.machine.as_ref()).await?;
-        let name = format!("{PREFIX}{}", text::random_hex(6)?);
+        let name = own_prefix(&spec.state_dir) + &text::random_hex(4)?;
         Ok(Self {
             _lock: spec.state_dir.lock_scratch(&name)?,
             workspace: Workspace::new(&engine, &name, 0),
@@ -169,10 +169,16 @@ impl Scratch {
     }
 }
 
-/// Removes those whose process was killed before it could.
+/// Other machines may have some on the same cluster, and only they know whether those are in use.
+fn own_prefix(state_dir: &StateDir) -> String {
+    format!("{PREFIX}{}", &text::digest([&state_dir.repo_id])[..6])
+}
+
+/// Removes those of this machine whose process was killed before it could.
 pub async fn remove_abandoned(engine: &Engine, state_dir: &StateDir) -> Result<()> {
+    let prefix = own_prefix(state_dir);
     for container in engine.runtime.containers(Role::Workspace).await? {
-        if let Some(start) = container.name.rfind(PREFIX) {
+        if let Some(start) = container.name.rfind(&prefix) {
             let name = &container.name[start..];
             if !state_dir.is_scratch_in_use(name) {
                 remove_with_services(&Workspace::new(engine, name, 0)).await?;

@@ -68,6 +68,32 @@ fn an_onlooker_changes_nothing_and_a_laptop_leaves_the_daemons_pods_alone() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn the_pod_of_an_app_that_a_laptop_has_open_is_not_swept_by_the_daemons_machine() {
+    let namespace = Namespace::new();
+    let lab = namespace.lab(SCRIPT_AND_PRODUCTION);
+    lab.script("work", "", "touch app");
+    let hub = lab.with_remote();
+    lab.up_once();
+    let laptop = lab.laptop(&hub).on_engine();
+    namespace.admit(&laptop);
+    let app = laptop.start(&[
+        "open",
+        "work",
+        "--port=8000",
+        "--",
+        "echo serving; sleep 600",
+    ]);
+    app.wait_for_log("serving");
+
+    lab.run(&["sweep"]).ok();
+    assert_eq!(namespace.pods("workspace").len(), 1);
+    app.interrupt();
+    app.wait_for_any_exit();
+    assert_eq!(namespace.pods("workspace").len(), 0);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn exec_runs_in_a_pod_that_goes_even_if_the_command_is_killed() {
     let namespace = Namespace::new();
     let lab = namespace.lab(SCRIPT_AND_PRODUCTION);
