@@ -21,6 +21,9 @@ impl RetryPolicy {
     /// A git write that has lost a race with `git gc`.
     pub const GIT_RACE: Self = Self::doubling(Duration::from_millis(1), SECOND);
 
+    /// The removal of a container that another process is removing.
+    pub const REMOVAL: Self = Self::doubling(Duration::from_millis(50), SECOND);
+
     /// A step of the daemon's loop. Most causes pass quickly, such as a lost race for a ref.
     pub const LOOP_STEP: Self = Self::doubling(Duration::from_millis(50), Duration::from_secs(20));
 

@@ -162,11 +162,20 @@ async fn a_workspace_serves_its_guest_until_it_is_restarted_or_removed(engine: &
     assert_eq!(runtime.containers(Role::Workspace).await.unwrap(), []);
 }
 
+async fn two_removals_of_one_container_both_succeed(engine: &Engine) {
+    let container = create_job(engine).await;
+    let (first, second) = tokio::join!(container.remove(), container.remove());
+    first.unwrap();
+    second.unwrap();
+    assert_eq!(container.state().await.unwrap(), JobState::Gone);
+}
+
 /// Makes a module of all the tests, for the engine that the function of its name connects to.
 macro_rules! tests_on {
     ($engine:ident $(, $attribute:meta)?) => {
         mod $engine {
             tests_on!(@test $engine, what_is_not_there_is_gone_and_can_be_removed $(, $attribute)?);
+            tests_on!(@test $engine, two_removals_of_one_container_both_succeed $(, $attribute)?);
             tests_on!(@test $engine, a_job_keeps_its_output_and_its_verdict_until_it_is_removed $(, $attribute)?);
             tests_on!(@test $engine, a_job_that_was_never_started_says_so_and_can_be_made_again $(, $attribute)?);
             tests_on!(@test $engine, a_workspace_serves_its_guest_until_it_is_restarted_or_removed $(, $attribute)?);

@@ -41,10 +41,14 @@ use super::{
     Archive, BindMount, Caution, Container, Duplex, JobSpec, JobState, Limits, OutputSink, Role,
     Runtime, Visitor, WorkspaceContainer, resource_name,
 };
+use crate::base::retry::RetryPolicy;
 use crate::model::machine::Machine;
 use crate::protocol::VOLUME_DIR;
 use crate::protocol::message::Job;
 use crate::protocol::verdict::Verdict;
+
+/// They last for about half a minute.
+const MAX_REMOVAL_TRIES: u32 = 35;
 
 const REPO_LABEL: &str = "agentlab.repo";
 pub(super) const ROLE_LABEL: &str = "agentlab.role";
@@ -295,8 +299,22 @@ impl Runtime for DockerEngine {
             .force(true)
             .v(true)
             .build();
-        unless_missing(self.client.remove_container(name, Some(options)).await)?;
-        Ok(())
+        let mut tries = 1;
+        loop {
+            match self
+                .client
+                .remove_container(name, Some(options.clone()))
+                .await
+            {
+                // Another process is removing it.
+                Err(Error::DockerResponseServerError {
+                    status_code: 409, ..
+                }) if tries < MAX_REMOVAL_TRIES => {}
+                other => return unless_missing(other).map(drop),
+            }
+            tokio::time::sleep(RetryPolicy::REMOVAL.wait(tries)).await;
+            tries += 1;
+        }
     }
 
     async fn remove_volume(&self, name: &str) -> Result<()> {
