@@ -18,6 +18,8 @@ use crate::planner::decide::WorkspaceId;
 pub enum Event {
     Workspace(Box<Opened>),
     WorkspaceClosed(WorkspaceId),
+    /// The pods that a cluster had when the daemon started.
+    Leftovers(Vec<WorkspaceId>),
     Run(Box<Returned>),
     Project(Box<VisitResult>),
     Tickets(Box<TicketVisitResult>),
@@ -39,6 +41,7 @@ impl Daemon {
         match event {
             Event::Workspace(opened) => self.workspaces.opened(*opened, now),
             Event::WorkspaceClosed(id) => self.workspaces.closed(&id),
+            Event::Leftovers(ids) => self.workspaces.adopt(ids, now),
             Event::Project(result) => self.projects.finish_visit(*result, now),
             Event::Tickets(result) => self.tickets.finish_visit(*result, now),
             Event::Run(returned) => {

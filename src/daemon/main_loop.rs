@@ -18,8 +18,11 @@ use crate::store::mask::DAEMON_LOG;
 /// The longest sleep. File events get lost on network and shared folders.
 const POLL_INTERVAL: Duration = Duration::from_secs(20);
 
-/// How long a daemon that is stopping waits for the remote. The next one pushes what is left.
+/// How long a daemon that is stopping waits for the remote, channels and help desks. The next one
+/// sends what is left.
 const LAST_PUSH_TIMEOUT: Duration = Duration::from_secs(10);
+/// How much longer than that it waits for containers to be removed.
+const EXTRA_REMOVAL_TIME: Duration = Duration::from_secs(20);
 
 /// While runs are going on, the loop gathers events after a pass for this many times as long as the
 /// pass took to read its boards. The larger the board, the more runs then share one reading of it.
@@ -90,11 +93,16 @@ impl Daemon {
         }
         let now = clock::now();
         if self.is_stopping {
-            let is_out_of_time = last_push_deadline.is_some_and(|deadline| deadline <= now);
-            let is_busy = self.integrations.remote.is_busy()
-                || self.workspaces.is_any_closing()
-                || self.executions.is_any_removing();
-            return is_out_of_time || !is_busy;
+            let Some(deadline) = last_push_deadline else {
+                return false;
+            };
+            let is_sending = self.integrations.remote.is_busy()
+                || self.integrations.notifications.is_busy()
+                || self.tickets.is_busy();
+            let is_removing = self.workspaces.is_any_closing() || self.executions.is_any_removing();
+            let waits_to_send = is_sending && now < deadline;
+            let waits_to_remove = is_removing && now < deadline + EXTRA_REMOVAL_TIME;
+            return !waits_to_send && !waits_to_remove;
         }
         let is_timer_due = self.schedule.next_wake().is_some_and(|time| time <= now);
         self.background.is_empty() && !is_timer_due && !self.schedule.was_cut_short

@@ -127,6 +127,10 @@ impl NotificationSender {
         Ok(states.filter_map(|state| state.backoff.wakes_at()).min())
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.channels.values().any(|state| state.backoff.is_busy)
+    }
+
     pub fn finish_delivery(&mut self, delivery: DeliveryResult, now: Timestamp) {
         let subject = format!("the channel {}", delivery.channel);
         let state = self.channels.entry(delivery.channel).or_default();

@@ -1,6 +1,7 @@
 //! What the daemon does once, before its first pass.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,16 +21,18 @@ use super::state_log::StateChangeLogger;
 use super::tampering::TamperingWatch;
 use super::tickets::Tickets;
 use super::wakeups::Wakeups;
-use super::workspaces::Workspaces;
-use super::{Daemon, Options, database_of};
+use super::workspaces::{Workspaces, find_leftovers};
+use super::{Daemon, Event, Options, database_of};
 use crate::app::control_repo::ControlRepo;
 use crate::app::execute::Production;
 use crate::app::trust;
 use crate::base::clock;
+use crate::gate::Approved;
+use crate::model::machine::Machine;
 use crate::runtime::Engines;
 
-/// How long the start waits for a cluster to list its pods.
-const ADOPTION_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a cluster may take to list its pods.
+const ADOPTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Daemon {
     /// The caller holds the state folder's lock.
@@ -67,34 +70,24 @@ impl Daemon {
             options.secrets.clone(),
         );
         let mut workspaces = Workspaces::new(engines.clone(), options.secrets.files.clone());
-        let config = &control.chain.current().config;
+        let approval = control.chain.current();
         if let Ok(engine) = engines.connect(None).await {
             production.sweep(&engine).await?;
-            workspaces
-                .adopt_leftovers(&engine, config, clock::now())
-                .await?;
+            let leftovers = find_leftovers(&engine, &approval.config).await?;
+            workspaces.adopt(leftovers, clock::now());
         }
-        for cluster in config
-            .machines()
-            .iter()
-            .flatten()
-            .filter(|one| one.is_cluster())
-        {
-            let adopting = async {
-                let engine = engines.connect(Some(cluster)).await?;
-                workspaces
-                    .adopt_leftovers(&engine, config, clock::now())
-                    .await
-            };
-            // A cluster that does not answer holds only its own work, which says why.
-            let _ = tokio::time::timeout(ADOPTION_TIMEOUT, adopting).await;
+        let mut background = JoinSet::new();
+        for machine in approval.config.machines().into_iter().flatten() {
+            if machine.is_cluster() {
+                background.spawn(look_for_pods(engines.clone(), machine, approval.clone()));
+            }
         }
         info!("watching {} in {}", control.trunk_name, folder.display());
 
         Ok(Self {
             wakeups,
             schedule: Schedule::default(),
-            background: JoinSet::new(),
+            background,
             workspaces,
             runs: Runs::default(),
             waiting_runs: Vec::new(),
@@ -116,6 +109,18 @@ impl Daemon {
             ownership,
             engines,
         })
+    }
+}
+
+async fn look_for_pods(engines: Engines, cluster: Machine, approval: Arc<Approved>) -> Event {
+    let looking = async {
+        let engine = engines.connect(Some(&cluster)).await?;
+        find_leftovers(&engine, &approval.config).await
+    };
+    match tokio::time::timeout(ADOPTION_TIMEOUT, looking).await {
+        Ok(Ok(leftovers)) => Event::Leftovers(leftovers),
+        // A cluster that does not answer holds only its own work, which says why.
+        _ => Event::Leftovers(Vec::new()),
     }
 }
 

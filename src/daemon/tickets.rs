@@ -61,6 +61,10 @@ struct Tracked {
 }
 
 impl Tickets {
+    pub fn is_busy(&self) -> bool {
+        self.tracked.values().any(|tracked| tracked.backoff.is_busy)
+    }
+
     pub fn add_holds(&self, config: &Config, holds: &mut Holds) {
         if self.tracked.is_empty() {
             return;

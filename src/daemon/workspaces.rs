@@ -11,6 +11,7 @@ use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 use tracing::{info, warn};
 
+pub use self::idle::find_leftovers;
 pub use self::session::Session;
 use super::Event;
 use super::trunk_content::TrunkContent;

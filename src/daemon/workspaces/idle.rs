@@ -23,26 +23,31 @@ const MAX_IDLE_TIME: SignedDuration = SignedDuration::from_mins(5);
 /// No more than this many are kept ready for another task, apart from those on clusters.
 const MAX_IDLE: usize = 4;
 
-impl Workspaces {
-    /// Takes on the containers that a crash, or a person's visit, has left on an engine.
-    pub async fn adopt_leftovers(
-        &mut self,
-        engine: &Engine,
-        config: &Config,
-        now: Timestamp,
-    ) -> Result<()> {
-        if config.projects.is_empty() && engine.cluster.is_none() {
-            return Ok(());
+/// The workspaces that close when they are idle, and that a crash or a person's visit has left on
+/// an engine.
+pub async fn find_leftovers(engine: &Engine, config: &Config) -> Result<Vec<WorkspaceId>> {
+    if config.projects.is_empty() && engine.cluster.is_none() {
+        return Ok(Vec::new());
+    }
+    let containers = engine.runtime.containers(Role::Workspace).await?;
+    let names: HashSet<String> = containers.into_iter().map(|found| found.name).collect();
+    let mut leftovers = Vec::new();
+    for id in WorkspaceId::all_of(config) {
+        let is_temporary = id.project.is_some() || engine.cluster.is_some();
+        if is_temporary && names.contains(&workspace_of(engine, &id).name) {
+            leftovers.push(id);
         }
-        let containers = engine.runtime.containers(Role::Workspace).await?;
-        let names: HashSet<String> = containers.into_iter().map(|found| found.name).collect();
-        for id in WorkspaceId::all_of(config) {
-            let is_temporary = id.project.is_some() || engine.cluster.is_some();
-            if is_temporary && names.contains(&workspace_of(engine, &id).name) {
-                self.last_used.insert(id, now);
+    }
+    Ok(leftovers)
+}
+
+impl Workspaces {
+    pub fn adopt(&mut self, leftovers: Vec<WorkspaceId>, now: Timestamp) {
+        for id in leftovers {
+            if !matches!(self.slots.get(&id), Some(Slot::Closing)) {
+                self.last_used.entry(id).or_insert(now);
             }
         }
-        Ok(())
     }
 
     /// Starts to close those that are due, or with `closes_all` every idle one. Returns when the
