@@ -31,6 +31,9 @@ fn claude_code_does_the_main_job_from_a_commit_to_a_signed_plan() {
     lab.reconfigure("\nagents:", &format!("\n{}agents:", namespace.settings()));
     lab.reconfigure("  claude:\n", &format!("  claude:\n    {engine}\n"));
     lab.reconfigure("  production:\n", &format!("  production:\n    {engine}\n"));
+    // A node's first pull of this image may take longer than a test waits for the daemon.
+    lab.run(&["attach", "claude", "--", "true"]).ok();
+    namespace.delete_pods("workspace");
     lab.run(&["task", "Work", "--agent", "claude"]).ok();
     has(lab.up_once(), "pushing");
     lab.expect("work", "review");

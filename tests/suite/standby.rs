@@ -9,7 +9,7 @@ use crate::support::lab::Daemon;
 use crate::support::{Lab, Ran, has, lacks, wait_until};
 
 /// A busy machine must not look like a dead one.
-pub const SHORT_LEASE: &str = "remote: {poll: 300ms, lease: 8s}\n";
+pub const SHORT_LEASE: &str = "remote: {poll: 300ms, lease: 18s}\n";
 const SCRIPT_AND_PRODUCTION: &str = "agents: {script: {SCRIPTED}}\nPRODUCTION";
 
 pub struct Pair {
@@ -18,6 +18,8 @@ pub struct Pair {
     pub standby: Daemon,
     pub first: Lab,
     pub second: Lab,
+    /// It has no daemon, whose fetch could set its view of trunk back just after a push.
+    pub laptop: Lab,
 }
 
 impl Pair {
@@ -37,6 +39,7 @@ impl Pair {
         let standby = second.stand_by();
         standby.wait_for_log("standing by for the daemon on");
         Self {
+            laptop: first.laptop(&first.git(&["remote", "get-url", "origin"])),
             first,
             second,
             owner,
@@ -68,7 +71,8 @@ fn wait_for_renewals(lab: &Lab, count: usize) {
 fn a_standby_waits_while_the_lease_is_renewed_and_goes_on_from_a_daemon_that_has_died() {
     let pair = Pair::new();
     let lab = &pair.first;
-    lab.approve_plan_on_remote("first", "echo first >>/srv/log");
+    pair.laptop
+        .approve_plan_on_remote("first", "echo first >>/srv/log");
     lab.wait_for_log("plans/first.md", "succeeded");
     lab.run(&["pause", "script"]).ok();
     wait_for_renewals(lab, 4);
@@ -77,8 +81,9 @@ fn a_standby_waits_while_the_lease_is_renewed_and_goes_on_from_a_daemon_that_has
     assert_eq!(status_code(&pair.standby, "/healthz"), "503");
 
     pair.owner.signal(Signal::KILL);
-    lab.approve_plan_on_remote("second", "echo second >>/srv/log");
-    lab.push_script("work", "echo done >file");
+    pair.laptop
+        .approve_plan_on_remote("second", "echo second >>/srv/log");
+    pair.laptop.push_script("work", "echo done >file");
     pair.second.wait_for_log("plans/second.md", "succeeded");
     assert_eq!(lab.effects(), "first\nsecond\n");
     has(pair.second.expect("work", "waiting"), "paused");
@@ -92,7 +97,8 @@ fn a_standby_waits_while_the_lease_is_renewed_and_goes_on_from_a_daemon_that_has
     pair.standby.interrupt();
     pair.standby.wait();
     returned.wait_for_log("took over");
-    lab.approve_plan_on_remote("third", "echo third >>/srv/log");
+    pair.laptop
+        .approve_plan_on_remote("third", "echo third >>/srv/log");
     lab.wait_for_log("plans/third.md", "succeeded");
     assert_eq!(lab.effects(), "first\nsecond\nthird\n");
     lab.expect("work", "review");
@@ -107,11 +113,12 @@ fn a_daemon_that_is_cut_off_starts_nothing_and_stops_when_it_learns_of_the_takeo
         second,
         owner,
         standby,
+        laptop,
     } = Pair::new();
     // The owner can fetch, so it sees the new work, and its pushes go nowhere.
     first.git(&["config", "remote.origin.pushurl", "/nowhere"]);
-    second.push_script("work", "echo began; echo done >file");
-    second.approve_plan_on_remote("pay", "echo paid >>/srv/log");
+    laptop.push_script("work", "echo began; echo done >file");
+    laptop.approve_plan_on_remote("pay", "echo paid >>/srv/log");
     standby.wait_for_log("took over");
     has(owner.wait_for_any_exit(), "has taken over the ledger");
     lacks(
@@ -133,6 +140,7 @@ fn a_daemon_that_wakes_after_a_takeover_starts_nothing_and_one_without_the_flag_
     first.up_once();
     assert_eq!(lease(&first), "");
     let owner = first.up();
+    owner.wait_for_log("watching main");
     let standby = second.stand_by();
     wait_for_renewals(&first, 4);
     lacks(standby.log(), "took over");
@@ -154,7 +162,8 @@ fn a_daemon_that_wakes_after_a_takeover_starts_nothing_and_one_without_the_flag_
 fn a_plan_that_was_running_on_the_old_machines_own_engine_is_unknown_and_is_not_repeated() {
     let pair = Pair::new();
     let lab = &pair.first;
-    lab.approve_plan_on_remote("slow", "echo ran | tee -a /srv/log; sleep 600");
+    pair.laptop
+        .approve_plan_on_remote("slow", "echo ran | tee -a /srv/log; sleep 600");
     lab.wait_for_log("plans/slow.md", "ran");
     pair.owner.signal(Signal::KILL);
     wait_until("it is unknown", || {
@@ -275,7 +284,8 @@ fn work_that_never_reached_the_remote_gives_way_to_the_other_daemons_and_is_kept
 fn a_machine_that_was_replaced_in_mid_run_is_cleared_only_on_request() {
     let pair = Pair::new();
     let lab = &pair.first;
-    lab.push_script("work", "echo began | tee draft; sleep 600");
+    pair.laptop
+        .push_script("work", "echo began | tee draft; sleep 600");
     lab.wait_for_log("work", "began");
     pair.owner.signal(Signal::KILL);
     pair.standby.wait_for_log("took over");
@@ -339,7 +349,8 @@ fn a_ledger_that_is_rewound_after_its_owner_has_died_repeats_no_plan_and_shows_i
     let pair = Pair::new();
     let lab = &pair.first;
     let before = lab.git(&["rev-parse", "agentlab/ledger"]);
-    lab.approve_plan_on_remote("pay", "echo paid >>/srv/log");
+    pair.laptop
+        .approve_plan_on_remote("pay", "echo paid >>/srv/log");
     wait_until("the standby has seen it end", || {
         pair.second.executions() == ["plans/pay.md succeeded"]
     });

@@ -1,8 +1,10 @@
 //! Each thing that a cluster may refuse holds only its own work, with the cluster's reason.
 
 use indoc::{formatdoc, indoc};
+use serde_json::Value;
 
 use crate::support::cluster::Namespace;
+use crate::support::lab::text;
 use crate::support::{Lab, has, wait_until};
 
 const AGENTS: &str = "agents: {pod: {SCRIPTED, ENGINE}, script: {SCRIPTED}}";
@@ -21,11 +23,15 @@ fn lab_with(namespace: &Namespace, from: &str, to: &str) -> Lab {
 
 #[track_caller]
 fn wait_for_reason(lab: &Lab, words: &[&str]) {
-    let reason = || lab.task("held")["reason"].to_string();
-    wait_until(words[0], || reason().contains(words[0]));
-    let reason = lab.expect("held", "waiting");
+    // A retry clears the reason for a while, so one reading is checked.
+    let mut task = Value::Null;
+    wait_until(words[0], || {
+        task = lab.task("held");
+        task["reason"].to_string().contains(words[0])
+    });
+    assert_eq!(task["state"], "waiting");
     for part in words {
-        has(&reason, part);
+        has(text(&task["reason"]), part);
     }
     lab.wait_for("free", "review");
     assert!(lab.history("held").is_empty());

@@ -89,8 +89,8 @@ fn a_standby_follows_the_running_plan_to_its_end_and_collects_the_running_agents
     let namespace = Namespace::new();
     let pair = two_daemons(&namespace);
     let lab = &pair.first;
-    lab.push_script("work", DRAFT_THEN_FINISH);
-    lab.approve_plan_on_remote("slow", WAIT_FOR_GO);
+    pair.laptop.push_script("work", DRAFT_THEN_FINISH);
+    pair.laptop.approve_plan_on_remote("slow", WAIT_FOR_GO);
     lab.wait_for_log("work", "first");
     lab.wait_for_log("plans/slow.md", "began");
 
@@ -109,7 +109,7 @@ fn a_daemon_that_cannot_tell_the_remote_how_a_plan_ended_leaves_its_pod_for_the_
     let namespace = Namespace::new();
     let pair = two_daemons(&namespace);
     let lab = &pair.first;
-    lab.approve_plan_on_remote("slow", WAIT_FOR_GO);
+    pair.laptop.approve_plan_on_remote("slow", WAIT_FOR_GO);
     lab.wait_for_log("plans/slow.md", "began");
 
     lab.git(&["config", "remote.origin.pushurl", "/nowhere"]);

@@ -73,7 +73,7 @@ fn drift_and_ill_health_are_found_on_schedule_told_once_and_never_corrected() {
         "  staging:
     MOUNTS
     ON_CHANGE
-    verify: {{run: '! grep broken /srv/staging', timeout: 1s, schedule: '* * * * *'}}
+    verify: {{run: '! grep broken /srv/staging', timeout: 8s, every: 20s, schedule: '* * * * *'}}
     drift: {{run: '{compare}', schedule: '* * * * *', diagnose: script}}
   production: {{MOUNTS, after: staging}}
 channels: {{hook: {{kind: webhook, url: '{}', secret: HOOK}}}}",

@@ -6,7 +6,7 @@ use super::{PAID_AGENT, costs_by, greeting_model, lab_with, set_client_budget, s
 use crate::broker::CALL;
 use crate::support::model::{Model, Reply};
 use crate::support::servers::http;
-use crate::support::{Lab, array, has, lacks, wait_until};
+use crate::support::{array, has, lacks, wait_until};
 
 #[test]
 #[ignore = "needs a Docker engine"]
@@ -120,7 +120,8 @@ fn a_limit_on_a_run_or_a_task_names_whose_it_is() {
 #[test]
 #[ignore = "needs a Docker engine"]
 fn tasks_that_find_two_warm_workspaces_do_not_both_take_a_clients_last_run() {
-    let lab = Lab::with("agents: {free: {SCRIPTED, parallel: 2}}");
+    let model = greeting_model();
+    let lab = lab_with(&model, "agents: {free: {SCRIPTED, parallel: 2}}");
     lab.project("api", "acme", "");
     lab.project("web", "acme", "");
     set_client_budget(&lab, "acme", "runs: 3");
