@@ -6,16 +6,23 @@ use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::StateDir;
 use crate::base::text;
 use crate::model::names::slug;
 
-/// In the git folder. It has an empty file named after each state folder, since several users may
-/// have one for the repo.
+/// In the git folder. It has a file named after each state folder, since several users may have
+/// one for the repo. Each holds a digest of the clone's identity.
 const MARKERS_FOLDER: &str = "agentlab/states";
 /// In the state folder. It has the path of the git folder.
 pub(super) const REPO_PATH_FILE: &str = "repo-path";
+
+static ID: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new("^([a-z0-9-]+-)?[0-9a-f]{6}(-[2-9])?$").expect("the pattern is valid")
+});
 
 /// The name of the repo's folder under `home`, which may not exist yet.
 pub(super) fn find_id(home: &Path, repo_name: &str, git_dir: &Path) -> String {
@@ -35,7 +42,13 @@ pub(super) fn find_id(home: &Path, repo_name: &str, git_dir: &Path) -> String {
     if home.join(&id_of_path).is_dir() && is_free(&id_of_path) {
         return id_of_path;
     }
-    let usual_id = id_from(repo_name, git_dir, &identity_of(home, git_dir));
+    // If the state folder was lost, the clone's containers still have their names.
+    let identity = identity_of(home, git_dir);
+    let mut marked = marked_ids(git_dir).into_iter();
+    if let Some(id) = marked.find(|id| is_marked_as(git_dir, id, &identity) && is_free(id)) {
+        return id;
+    }
+    let usual_id = id_from(repo_name, git_dir, &identity);
     let mut id = usual_id.clone();
     let mut number = 1;
     while !is_free(&id) {
@@ -51,10 +64,10 @@ impl StateDir {
         let Some(git_dir) = &self.git_dir else {
             return;
         };
-        let marker = marker_path(git_dir, &self.repo_id);
-        if !marker.exists() {
+        let identity = identity_of(self.root(), git_dir);
+        if !is_marked_as(git_dir, &self.repo_id, &identity) {
             let _ = fs::create_dir_all(git_dir.join(MARKERS_FOLDER));
-            let _ = fs::write(marker, "");
+            let _ = fs::write(marker_path(git_dir, &self.repo_id), identity);
         }
         if linked_repo(&self.folder).as_deref() != Some(git_dir) {
             let path = git_dir.as_os_str().as_encoded_bytes();
@@ -81,24 +94,31 @@ fn marker_path(git_dir: &Path, id: &str) -> PathBuf {
     git_dir.join(MARKERS_FOLDER).join(id)
 }
 
+fn is_marked_as(git_dir: &Path, id: &str, identity: &str) -> bool {
+    fs::read_to_string(marker_path(git_dir, id)).is_ok_and(|marked| marked == identity)
+}
+
 fn marked_ids(git_dir: &Path) -> Vec<String> {
-    let markers = fs::read_dir(git_dir.join(MARKERS_FOLDER));
-    let mut ids = Vec::new();
-    for marker in markers.into_iter().flatten().flatten() {
-        ids.extend(marker.file_name().into_string());
+    names_in(&git_dir.join(MARKERS_FOLDER))
+}
+
+fn names_in(folder: &Path) -> Vec<String> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        names.extend(entry.file_name().into_string());
     }
-    ids.sort();
-    ids
+    names.sort();
+    names
 }
 
 fn last_id_linked_to(home: &Path, git_dir: &Path) -> Option<String> {
-    let folders = fs::read_dir(home).ok()?.flatten();
-    let linked = folders.filter(|folder| linked_repo(&folder.path()).as_deref() == Some(git_dir));
-    let last = linked.max_by_key(|folder| {
-        let link = fs::metadata(folder.path().join(REPO_PATH_FILE));
+    let mut ids = names_in(home);
+    // A folder with another name is one that somebody has copied or set aside.
+    ids.retain(|id| ID.is_match(id) && linked_repo(&home.join(id)).as_deref() == Some(git_dir));
+    ids.into_iter().max_by_key(|id| {
+        let link = fs::metadata(home.join(id).join(REPO_PATH_FILE));
         link.and_then(|link| link.modified()).ok()
-    })?;
-    last.file_name().into_string().ok()
+    })
 }
 
 /// What tells this clone from one at the same path that another machine, container or user has. The
@@ -108,7 +128,7 @@ fn identity_of(home: &Path, git_dir: &Path) -> String {
     let host = system.nodename().to_string_lossy();
     let inode = fs::metadata(git_dir).map_or(0, |metadata| metadata.ino());
     let made_at = nanosecond_of_creation(git_dir).unwrap_or(0);
-    format!("{host} {} {inode} {made_at}", home.display())
+    text::digest([format!("{host} {} {inode} {made_at}", home.display())])
 }
 
 /// With musl, the standard library does not ask for this.

@@ -161,6 +161,8 @@ fn neither_backup_nor_restore_overwrites_anything_but_an_earlier_backup() {
     let refusal = lab.run(&["restore", &file, "../new/control"]).refused();
     has(refusal, "has its state in");
     assert!(!lab.beside("new/control").exists());
+    lab.sh("for state in $AGENTLAB_HOME/control-*; do mv $state $state.old; done");
+    lab.run(&["restore", &file, "../new/control"]).ok();
 }
 
 #[test]
@@ -202,6 +204,18 @@ fn a_repo_that_is_cloned_again_in_its_place_keeps_its_state() {
         .ok();
     lab.sh("cd ..; mv lab read-only; git clone --quiet old lab");
     has(lab.run(&["secret", "list"]).ok(), "OTHER");
+}
+
+#[test]
+fn a_moved_repo_whose_state_is_lost_keeps_the_names_of_its_containers() {
+    let lab = Lab::offline();
+    let name = lab.repo_name();
+    lab.sh("cd ..; mv lab renamed; mkdir lab; agentlab -C renamed status");
+    lab.sh("rm -r $AGENTLAB_HOME; agentlab -C ../renamed trust --yes");
+    assert_eq!(lab.repo_name(), name);
+
+    lab.sh("rm -r $AGENTLAB_HOME; cp -a ../renamed ../copy; agentlab -C ../copy trust --yes");
+    assert_ne!(lab.repo_name(), name);
 }
 
 /// As two servers do, or two containers of the daemon's image.
