@@ -20,7 +20,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(20);
 
 /// How long a daemon that is stopping waits for the remote, channels and help desks. The next one
 /// sends what is left.
-const LAST_PUSH_TIMEOUT: Duration = Duration::from_secs(10);
+const SENDING_TIMEOUT: Duration = Duration::from_secs(10);
 /// How much longer than that it waits for containers to be removed.
 const EXTRA_REMOVAL_TIME: Duration = Duration::from_secs(20);
 
@@ -31,7 +31,7 @@ const MAX_GATHERING_TIME: Duration = Duration::from_millis(250);
 
 impl Daemon {
     pub(super) async fn run(mut self) -> Result<()> {
-        let mut last_push_deadline = None;
+        let mut sending_deadline = None;
         loop {
             self.options.feed.note_activity();
             self.follow_drain();
@@ -45,9 +45,9 @@ impl Daemon {
 
             if has_read_board {
                 if self.is_stopping && !self.has_work_in_containers() {
-                    last_push_deadline.get_or_insert(clock::now() + LAST_PUSH_TIMEOUT);
+                    sending_deadline.get_or_insert(clock::now() + SENDING_TIMEOUT);
                 }
-                if self.is_finished(last_push_deadline) {
+                if self.is_finished(sending_deadline) {
                     return self.exit().await;
                 }
             } else if !self.is_resident() && self.schedule.lasting_error(&Item::Board).is_some() {
@@ -61,7 +61,7 @@ impl Daemon {
 
             let gathering_time = (self.reading_time * GATHERING_FACTOR).min(MAX_GATHERING_TIME);
             let gather_until = Instant::now() + gathering_time;
-            if self.sleep(last_push_deadline).await?.is_break() {
+            if self.sleep(sending_deadline).await?.is_break() {
                 return Ok(());
             }
             self.gather_events(gather_until).await?;
@@ -87,13 +87,13 @@ impl Daemon {
         self.runs.any_active() || self.executions.any_running()
     }
 
-    fn is_finished(&self, last_push_deadline: Option<Timestamp>) -> bool {
+    fn is_finished(&self, sending_deadline: Option<Timestamp>) -> bool {
         if self.is_resident() || self.has_work_in_containers() || self.schedule.awaits_retry() {
             return false;
         }
         let now = clock::now();
         if self.is_stopping {
-            let Some(deadline) = last_push_deadline else {
+            let Some(deadline) = sending_deadline else {
                 return false;
             };
             let is_sending = self.integrations.remote.is_busy()
@@ -116,7 +116,7 @@ impl Daemon {
         }
         self.background.shutdown().await;
         let lease = &self.integrations.remote.lease;
-        if let Err(error) = lease.release(&self.control.repo, LAST_PUSH_TIMEOUT).await {
+        if let Err(error) = lease.release(&self.control.repo, SENDING_TIMEOUT).await {
             let cause = one_line(&error);
             warn!("the lease was not released ({cause}), so a standby waits until it runs out");
         }
@@ -137,9 +137,11 @@ impl Daemon {
     }
 
     /// Waits until something may have changed. Breaks if the daemon must exit at once.
-    async fn sleep(&mut self, deadline: Option<Timestamp>) -> Result<ControlFlow<()>> {
+    async fn sleep(&mut self, sending_deadline: Option<Timestamp>) -> Result<ControlFlow<()>> {
         let now = clock::now();
-        let deadline = deadline.filter(|deadline| *deadline > now);
+        let removal_deadline = sending_deadline.map(|time| time + EXTRA_REMOVAL_TIME);
+        let mut deadlines = sending_deadline.into_iter().chain(removal_deadline);
+        let deadline = deadlines.find(|deadline| *deadline > now);
         let wake_at = self.schedule.next_wake().into_iter().chain(deadline).min();
         let timeout = match wake_at {
             Some(time) => now.duration_until(time).try_into().unwrap_or_default(),

@@ -106,9 +106,17 @@ impl Tickets {
 
 impl Daemon {
     pub(super) fn reconcile_tickets(&mut self, board: &Board, now: Timestamp) {
-        if self.may_start_work() && !self.schedule.is_held(&Item::Tickets) {
+        if self.schedule.is_held(&Item::Tickets) {
+            return;
+        }
+        if self.may_start_work() {
             let result = self.try_to_reconcile_tickets(board, now);
             self.schedule.report(Item::Tickets, result, now);
+        } else if self.is_draining && !self.may_have_been_replaced() {
+            // A visit that began before the drain may have sent an answer.
+            let result = self.record_ticket_visits();
+            let next_due = result.map(|has_written| has_written.then_some(now));
+            self.schedule.report(Item::Tickets, next_due, now);
         }
     }
 

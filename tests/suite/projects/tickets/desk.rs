@@ -1,6 +1,6 @@
 //! A help desk's signed webhook.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use hmac::{Hmac, KeyInit, Mac};
 use indoc::formatdoc;
@@ -179,6 +179,33 @@ fn an_answer_whose_reply_is_lost_is_not_sent_again_and_one_that_is_refused_is() 
     lab.run(&["cancel", "help-7"]).ok();
     lab.up_once();
     lacks(lab.run(&["status"]).ok(), "see whether it has arrived");
+}
+
+#[test]
+#[ignore = "needs a Docker engine"]
+fn an_answer_that_is_on_its_way_when_a_drain_begins_is_recorded() {
+    static MAY_REPLY: AtomicBool = AtomicBool::new(false);
+    let replies = Model::start(|_| {
+        wait_until("the drain has begun", || MAY_REPLY.load(Ordering::SeqCst));
+        Reply::json(200, &json!({}))
+    });
+    let lab = lab_with_desk(&replies);
+    let daemon = lab.up();
+    post(&daemon, &ticket(7, "lead@example.com"), SECRET);
+    lab.wait_for("help-7", "review");
+    lab.approve(&["help-7"]);
+    wait_until("it is being answered", || replies.received().len() == 1);
+
+    let drain = lab.start(&["drain"]);
+    daemon.wait_for_log("draining");
+    MAY_REPLY.store(true, Ordering::SeqCst);
+    daemon.wait();
+    drain.wait();
+    // A standby would learn of it only from the ledger.
+    has(
+        lab.git(&["log", "--format=%B", "agentlab/ledger"]),
+        ": answered",
+    );
 }
 
 #[test]
