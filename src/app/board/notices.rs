@@ -223,15 +223,17 @@ fn of_execution(execution: &Execution, now: Timestamp) -> Option<KeyedNotice> {
         .condition
         .as_ref()
         .map(|condition| &condition.reason);
+    // That has a notice of its own.
+    if matches!(condition, Some(ExecutionReason::AwaitsEndorsement { .. })) {
+        return None;
+    }
+    let needs_a_person = execution.needs_a_person();
     let (topic, headline) = match progress.state {
-        // That has a notice of its own.
-        _ if matches!(condition, Some(ExecutionReason::AwaitsEndorsement { .. })) => return None,
         Stage::Succeeded if execution.entry.repeats() => return None,
         Stage::Succeeded if progress.ended_at? + RECENT > now => (Topic::Execution, "succeeded"),
-        _ if !execution.needs_a_person() => return None,
-        Stage::Pending => (Topic::Held, "is held"),
-        Stage::Failed => (Topic::Execution, "failed"),
-        Stage::Unknown => (Topic::Execution, "may or may not have run"),
+        Stage::Pending if needs_a_person => (Topic::Held, "is held"),
+        Stage::Failed if needs_a_person => (Topic::Execution, "failed"),
+        Stage::Unknown if needs_a_person => (Topic::Execution, "may or may not have run"),
         _ => return None,
     };
     let mut title = format!("{} {headline}", execution.entry.line);

@@ -10,6 +10,7 @@ use crate::app::submit::alerts;
 use crate::model::names::Name;
 use crate::model::progress::Stage;
 use crate::model::project::ProjectId;
+use crate::model::reasons::{Awaiting, TaskReason};
 use crate::model::task_status::TaskStatus;
 use crate::planner::budgets::BudgetUse;
 
@@ -24,7 +25,7 @@ pub struct ClientSummary<'a> {
     /// Each target, with the execution that holds it or else its latest.
     pub targets: BTreeMap<&'a Name, Option<&'a Execution>>,
     pub needs_you: Vec<&'a TaskStatus>,
-    /// The executions that need a person. A plan that a person wrote has no task to show that.
+    /// The executions that need a person, and that no task among those above is waiting for.
     pub held: Vec<&'a Execution>,
     pub running: Vec<&'a TaskStatus>,
     /// The tasks of the alerts that are firing.
@@ -51,6 +52,12 @@ impl Board {
         self.add_targets(&mut overview);
         for task in self.in_order() {
             add_task(&mut overview, task);
+        }
+        for execution in &self.executions {
+            if execution.needs_a_person() && !self.listed().any(|task| awaits(task, execution)) {
+                let client = overview.entry(execution.client()).or_default();
+                client.held.push(execution);
+            }
         }
         for task in self.firing_alerts(firing_groups)? {
             let client = overview.entry(client_of(task)).or_default();
@@ -99,8 +106,6 @@ impl Board {
             let shown = unsettled.or(executions.last()).copied();
             let client = overview.entry(target.client.as_ref()).or_default();
             client.targets.insert(name, shown);
-            executions.retain(|execution| execution.needs_a_person());
-            client.held.extend(executions);
         }
     }
 
@@ -136,6 +141,14 @@ fn add_task<'a>(overview: &mut Overview<'a>, task: &'a TaskStatus) {
         Section::UnderWay => client.running.push(task),
         _ => {}
     }
+}
+
+/// Whether the task needs a person because of this execution.
+fn awaits(task: &TaskStatus, execution: &Execution) -> bool {
+    let Some(TaskReason::Merged(Awaiting::Execution { line, .. })) = &task.reason else {
+        return false;
+    };
+    *line == execution.entry.line && task.section() == Section::NeedsYou
 }
 
 fn client_of(task: &TaskStatus) -> Option<&Name> {

@@ -4,6 +4,7 @@ use indoc::indoc;
 use serde_json::json;
 
 use crate::support::client::Client;
+use crate::support::lab::plan_writer;
 use crate::support::servers::http;
 use crate::support::{Lab, has, lacks, wait_until};
 
@@ -77,7 +78,7 @@ fn the_overview_has_what_needs_the_operator_what_runs_and_what_fires_for_each_cl
 
 #[test]
 #[ignore = "needs a Docker engine"]
-fn a_failed_plan_that_no_task_wrote_needs_the_operator_until_it_is_settled() {
+fn a_failed_plan_counts_once_among_what_needs_the_operator_whoever_wrote_it() {
     let lab = Lab::new();
     lab.plan("rotate", "exit 4");
     lab.approve(&["--trunk"]);
@@ -101,4 +102,16 @@ fn a_failed_plan_that_no_task_wrote_needs_the_operator_until_it_is_settled() {
         page.contains("<dt>Needs you</dt><dd>0</dd>")
     });
     lacks(lab.run(&["status"]).ok(), "needs you");
+
+    lab.script("work", "", &plan_writer("work", "exit 5"));
+    lab.wait_for("work", "review");
+    lab.approve(&["work"]);
+    wait_until("the task's plan has failed", || {
+        lab.task("work")["reason_code"] == "plan_failed"
+    });
+    wait_until("the overview counts it once", || {
+        let page = operator.page("/overview");
+        page.contains("/tasks/work") && page.contains("<dt>Needs you</dt><dd>1</dd>")
+    });
+    lacks(operator.page("/overview"), "Held in production");
 }
