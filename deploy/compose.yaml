@@ -2,6 +2,8 @@
 services:
   agentlab:
     image: ${AGENTLAB_IMAGE:?set it to the image of the daemon}
+    # `agentlab status` on other machines calls the daemon by this name.
+    hostname: ${COMPOSE_PROJECT_NAME:-agentlab}
     restart: unless-stopped
     environment:
       CONTROL_REPO_URL: ${CONTROL_REPO_URL:?set it to the control repo}
@@ -14,7 +16,7 @@ services:
     group_add:
       - ${DOCKER_GID:?set it to the group of /var/run/docker.sock}
     ports:
-      - 127.0.0.1:7411:7411
+      - 127.0.0.1:${CONSOLE_PORT:-7411}:7411
     read_only: true
     tmpfs:
       - /tmp

@@ -29,7 +29,10 @@ if [ ! -e /data/control ]; then
   git clone --quiet -- "$CONTROL_REPO_URL" /data/cloning
   touch "/data/cloning/$untrusted"
   mv /data/cloning /data/control
-  agentlab -C /data/control trust --yes --remote origin "$CONTROL_REPO_ROOT"
+  if ! agentlab -C /data/control trust --yes --remote origin "$CONTROL_REPO_ROOT"; then
+    echo "CONTROL_REPO_ROOT must be the root that agentlab verify shows for the repo at CONTROL_REPO_URL" >&2
+    exit 1
+  fi
   rm "/data/control/$untrusted"
 fi
 cd /data/control

@@ -44,7 +44,10 @@ pub fn run(global: &GlobalArgs, args: Args) -> Result<ExitCode> {
     let status = &series.status;
     if control.is_daemon_elsewhere() && control.own_database()?.is_none() {
         let host = &control.ledger.daemon.host_name;
-        refuse!("logs stay on the daemon's machine, {host}", "{status}");
+        refuse!(
+            "logs stay on the daemon's machine, {host}",
+            "run this there, or read them in that daemon's console"
+        );
     }
     let Some(position) = series.position(args.run, args.follow) else {
         let what = &args.what;

@@ -144,16 +144,28 @@ fn the_compose_file_does_the_main_job_and_its_daemon_can_be_backed_up_and_restor
     });
     do_the_main_job(&lab, "work");
     assert_eq!(lab.effects(), "work\n");
+    lab.sh("echo made-up-token >../token");
+    service.compose("exec -T agentlab agentlab -C control secret set TOKEN <../token");
     service.compose("exec -T agentlab agentlab -C control backup - >../backup");
+    service.compose("exec -T agentlab cat /data/state/host.key >../host.key");
     service.compose("stop");
     service.compose("run --rm -T --entrypoint=agentlab agentlab -C control down --volumes");
     service.compose("down --volumes");
+    service.compose("run --rm -T --entrypoint agentlab agentlab restore - control <../backup");
     service.compose(
-        "run --rm -T -v $PWD/../backup:/backup:ro --entrypoint=agentlab agentlab restore /backup control",
+        "run --rm -T --entrypoint sh agentlab -c 'umask 077; cat >state/host.key' <../host.key",
     );
     service.compose("up --detach");
     do_the_main_job(&lab, "more");
     assert_eq!(lab.effects(), "work\nmore\n");
+
+    service.compose("stop");
+    service.compose("run --rm -T --entrypoint rm agentlab -rf /data/control");
+    service.compose("up --detach");
+    do_the_main_job(&lab, "last");
+    let secrets = service.compose("exec -T agentlab agentlab -C control secret list");
+    has(secrets, "TOKEN");
+    assert_eq!(lab.effects(), "work\nmore\nlast\n");
 }
 
 /// Removes its containers, and those that its daemon made, when it is dropped.
