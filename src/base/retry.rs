@@ -24,6 +24,9 @@ impl RetryPolicy {
     /// The removal of a container that another process is removing.
     pub const REMOVAL: Self = Self::doubling(Duration::from_millis(50), SECOND);
 
+    /// A push of an image, before the failure holds the work that needs it.
+    pub const PUSH: Self = Self::fixed(SECOND);
+
     /// A step of the daemon's loop. Most causes pass quickly, such as a lost race for a ref.
     pub const LOOP_STEP: Self = Self::doubling(Duration::from_millis(50), Duration::from_secs(20));
 

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use anyhow::Result;
 use parking_lot::Mutex;
 
+use crate::base::retry::RetryPolicy;
 use crate::runtime::docker::DockerEngine;
+
+const MAX_PUSHES: u32 = 3;
 
 pub(super) struct Publisher {
     pub builder: DockerEngine,
@@ -31,9 +34,21 @@ impl Publisher {
             return Ok(name.clone());
         }
         tracing::info!("image: pushing {image} to {}", self.repository);
-        let name = self.builder.push(&id, &self.repository).await?;
+        let name = self.push(&id).await?;
         self.pushed.lock().insert(id, name.clone());
         Ok(name)
+    }
+
+    /// A registry may refuse a push while another process is pushing the same layers.
+    async fn push(&self, id: &str) -> Result<String> {
+        for failures in 1..MAX_PUSHES {
+            match self.builder.push(id, &self.repository).await {
+                Ok(name) => return Ok(name),
+                Err(error) => tracing::info!("image: trying again, as {error}"),
+            }
+            tokio::time::sleep(RetryPolicy::PUSH.wait(failures)).await;
+        }
+        self.builder.push(id, &self.repository).await
     }
 
     /// An image of the guest alone.

@@ -140,6 +140,23 @@ fn an_image_that_cannot_be_pushed_or_pulled_is_named() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_push_that_fails_once_is_made_again() {
+    let namespace = Namespace::new();
+    let port = crate::support::servers::free_port();
+    let lab = lab_with(&namespace, "localhost:15000", &format!("localhost:{port}"));
+    let relay = "grep -qs 'trying again' ../daemon.log && exec socat - TCP:127.0.0.1:15000";
+    std::fs::write(lab.beside("relay.sh"), relay).unwrap();
+    let listen = format!("TCP-LISTEN:{port},bind=127.0.0.1,fork");
+    let _relay = lab.in_background(lab.command("socat").args([&listen, "EXEC:sh ../relay.sh"]));
+
+    let log = lab.sh("agentlab up --once 2>../daemon.log; cat ../daemon.log");
+    has(log, "trying again, as the image cannot be pushed");
+    // The node cannot reach that port, so this is as far as it can get.
+    has(lab.expect("held", "waiting"), "the image cannot be pulled");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn no_agent_starts_in_a_pod_that_keeps_its_network() {
     let namespace = Namespace::new();
     let lab = lab_with(&namespace, "kubernetes: {", "kubernetes: {idle: 1h, ");
