@@ -100,6 +100,9 @@ fn the_chart_does_the_main_job_and_its_standby_goes_on_when_the_working_pod_is_d
     let first = ready_pods();
     do_the_main_job(&lab, "first");
 
+    // A replacement of the pod could take the released lease before the standby does.
+    home.kubectl(&["delete", "statefulset", "ops", "--cascade=orphan"])
+        .ok();
     home.kubectl(&["delete", "pod", &first]).ok();
     do_the_main_job(&lab, "second");
     assert_eq!(lab.effects(), "first\nsecond\n");
